@@ -1,0 +1,39 @@
+//! Quoron's messages and services, generated from the `.proto` files beside this crate.
+
+pub mod reflect;
+pub mod time;
+
+pub use generated::agent::v1 as agent;
+pub use generated::internal::v1 as internal;
+pub use generated::v1;
+
+// The nesting mirrors the packages, as generated code refers to its neighbours by relative path.
+mod generated {
+    /// The public API.
+    pub mod v1 {
+        tonic::include_proto!("quoron.v1");
+    }
+
+    pub mod internal {
+        /// What servers store and say to each other.
+        pub mod v1 {
+            tonic::include_proto!("quoron.internal.v1");
+        }
+    }
+
+    pub mod agent {
+        /// The link between an agent and the leader.
+        pub mod v1 {
+            tonic::include_proto!("quoron.agent.v1");
+        }
+    }
+}
+
+/// The port of a server unless it is configured otherwise.
+pub const DEFAULT_PORT: u16 = 7480;
+
+/// The `domain` of the `ErrorInfo` in Quoron's error details.
+pub const ERROR_DOMAIN: &str = "quoron";
+
+/// The largest request that a server reads.
+pub const MAX_REQUEST_BYTES: usize = 128 << 20;
