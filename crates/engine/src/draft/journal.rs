@@ -1,0 +1,103 @@
+//! Writing the journal and its counters.
+
+use quoron_proto::internal::{OpenDrop, TaskState};
+use quoron_proto::v1::{Counts, DropReason, DroppedFires, LastRun, Run, RunCause, RunState, StepResult};
+
+use super::Draft;
+use crate::state::{Cold, Live, RunKey, TaskId};
+use crate::time::{micros, stamp};
+
+impl Draft {
+    /// Records fires that did not run. `number` is that of the queued run which stood for them, if there was one.
+    pub(super) fn record_drop(&mut self, id: TaskId, number: Option<u64>, fires: DroppedFires) {
+        let mut state = self.state.task_state(id).clone();
+        *drop_counter(state.counts.get_or_insert_default(), fires.reason()) += fires.count;
+
+        // Folding hands the queued run's number back, which is only possible for the newest one.
+        let previous = state.last_number - u64::from(number.is_some());
+        let is_newest = number.is_none_or(|number| number == state.last_number && number > state.truncated_number);
+        let open = state.open_drop.as_ref().filter(|open| is_newest && open.number == previous);
+        let earlier = open.and_then(|open| open.fires).filter(|earlier| earlier.reason == fires.reason);
+        let (number, fires) = match earlier {
+            Some(earlier) => {
+                state.last_number = previous;
+                (previous, DroppedFires { count: earlier.count + fires.count, last_time: fires.last_time, ..earlier })
+            }
+            None => {
+                state.last_number += u64::from(number.is_none());
+                (number.unwrap_or(state.last_number), fires)
+            }
+        };
+        let record = Run {
+            number,
+            state: RunState::Dropped.into(),
+            cause: RunCause::Schedule.into(),
+            scheduled_time: fires.first_time,
+            end_time: Some(stamp(self.now)),
+            dropped: Some(fires),
+            ..Run::default()
+        };
+        let bytes = self.put_cold(Cold::Runs.key(&[id, number]), &record);
+        state.journal_bytes += if earlier.is_some() { 0 } else { bytes };
+        state.open_drop = Some(Box::new(OpenDrop { number, fires: Some(fires) }));
+        self.put_task_state(id, Some(state));
+    }
+
+    /// Makes a result the run's newest, and moves the one before it to the journal.
+    pub(super) fn record_step(&mut self, key: RunKey, result: StepResult) {
+        let older = self.edit_run(key, |run| {
+            let older = run.run_mut().steps.pop();
+            run.run_mut().steps = vec![result];
+            run.older_results += u32::from(older.is_some());
+            older.map(|older| (u64::from(run.older_results), older))
+        });
+        if let Some((place, older)) = older
+            && !self.state.tasks[&key.0].record.deleted
+        {
+            let bytes = self.put_cold(Cold::StepResults.key(&[key.0, key.1, place]), &older);
+            self.edit_task_state(key.0, |state| state.journal_bytes += bytes);
+        }
+    }
+
+    /// In the journal, `omitted_steps` counts the results that have keys of their own.
+    pub(super) fn record_run(&mut self, id: TaskId, run: &Run) {
+        let bytes = self.put_cold(Cold::Runs.key(&[id, run.number]), run);
+        let leap_start = self.state.meta.leaps.last().map(|leap| leap.from_micros);
+        self.edit_task_state(id, |state| {
+            state.journal_bytes += bytes;
+            count_outcome(state.counts.get_or_insert_default(), run.state());
+            if run.attempts > 0 {
+                let Run { number, state: outcome, start_time, end_time, .. } = *run;
+                state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time }));
+            }
+            if run.state() == RunState::Succeeded {
+                note_success(state, micros(run.scheduled_time), leap_start);
+            }
+        });
+    }
+}
+
+fn note_success(state: &mut TaskState, scheduled: i64, leap_start: Option<i64>) {
+    if leap_start.is_some() && state.last_success_micros <= leap_start {
+        state.success_before_leap_micros = state.last_success_micros;
+    }
+    state.last_success_micros = state.last_success_micros.max(Some(scheduled));
+}
+
+fn count_outcome(counts: &mut Counts, state: RunState) {
+    match state {
+        RunState::Succeeded => counts.succeeded += 1,
+        RunState::Failed => counts.failed += 1,
+        RunState::Cancelled => counts.cancelled += 1,
+        RunState::Unspecified | RunState::Queued | RunState::Running | RunState::Unknown | RunState::Dropped => {}
+    }
+}
+
+fn drop_counter(counts: &mut Counts, reason: DropReason) -> &mut u64 {
+    match reason {
+        DropReason::Coalesced => &mut counts.dropped_coalesced,
+        DropReason::Missed | DropReason::Unspecified => &mut counts.dropped_missed,
+        DropReason::Inactive => &mut counts.dropped_inactive,
+        DropReason::Clock => &mut counts.dropped_clock,
+    }
+}

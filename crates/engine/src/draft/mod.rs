@@ -1,0 +1,122 @@
+//! The leader's overlay on committed state. Each module adds the rules of one concern.
+
+mod apply;
+mod clock;
+mod fires;
+mod journal;
+mod outcomes;
+mod requests;
+mod settings;
+mod tasks;
+mod truncation;
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use quoron_proto::internal::change::Action;
+use quoron_proto::internal::{AgentRecord, Change, LiveRun, Meta, Receipt, TaskState};
+
+pub(crate) use clock::LEAP;
+
+use crate::definition::Definition;
+use crate::state::{Key, RunKey, State, TaskId, replace};
+use crate::time::Micros;
+
+/// A state being changed. Every request checks first and changes afterwards, so a refusal leaves no trace.
+pub struct Draft {
+    pub(crate) state: State,
+    pub(crate) now: Micros,
+    /// Rows are encoded once per batch, however often they changed.
+    dirty: BTreeSet<Key>,
+    cold: Vec<Change>,
+    /// Tasks that may now be able to start a run, or no longer.
+    pub(crate) touched: BTreeSet<TaskId>,
+    /// Attempts to be told to stop: the agent's name and the fence.
+    pub(crate) stops: Vec<(String, u64)>,
+}
+
+impl Draft {
+    pub(crate) fn new(state: State, now: Micros) -> Self {
+        Self { state, now, dirty: BTreeSet::new(), cold: Vec::new(), touched: BTreeSet::new(), stops: Vec::new() }
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.dirty.is_empty() || !self.cold.is_empty()
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        let mut changes = take(&mut self.cold);
+        changes.extend(take(&mut self.dirty).iter().map(|key| self.state.change(key)));
+        changes
+    }
+
+    pub(crate) fn edit_meta(&mut self) -> &mut Meta {
+        self.dirty.insert(Key::Meta);
+        Arc::make_mut(&mut self.state.meta)
+    }
+
+    fn put_task(&mut self, id: TaskId, definition: Option<Definition>) {
+        self.dirty.insert(Key::Task(id));
+        self.touched.insert(id);
+        self.state.set_task(id, definition.map(Arc::new));
+    }
+
+    fn put_task_state(&mut self, id: TaskId, state: Option<TaskState>) {
+        self.dirty.insert(Key::TaskState(id));
+        self.touched.insert(id);
+        self.state.set_task_state(id, state.map(Arc::new));
+    }
+
+    fn edit_task_state<T>(&mut self, id: TaskId, edit: impl FnOnce(&mut TaskState) -> T) -> T {
+        let mut state = self.state.task_state(id).clone();
+        let value = edit(&mut state);
+        self.put_task_state(id, Some(state));
+        value
+    }
+
+    fn put_revision(&mut self, id: TaskId, revision: u64, definition: Option<Arc<Definition>>) {
+        self.dirty.insert(Key::Revision(id, revision));
+        replace(&mut self.state.revisions, (id, revision), definition);
+    }
+
+    fn put_run(&mut self, key: RunKey, run: Option<LiveRun>) {
+        self.dirty.insert(Key::Run(key));
+        self.touched.insert(key.0);
+        self.state.set_run(key, run.map(Arc::new));
+    }
+
+    pub(crate) fn edit_run<T>(&mut self, key: RunKey, edit: impl FnOnce(&mut LiveRun) -> T) -> T {
+        let mut run = LiveRun::clone(&self.state.runs[&key]);
+        let value = edit(&mut run);
+        self.put_run(key, Some(run));
+        value
+    }
+
+    pub(crate) fn put_agent(&mut self, name: &str, agent: Option<AgentRecord>) {
+        if self.state.agents.get(name).map(|old| &**old) != agent.as_ref() {
+            self.dirty.insert(Key::Agent(name.to_owned()));
+            replace(&mut self.state.agents, name.to_owned(), agent.map(Arc::new));
+        }
+    }
+
+    pub(crate) fn put_receipt(&mut self, sequence: u64, receipt: Option<Receipt>) {
+        self.dirty.insert(Key::Receipt(sequence));
+        replace(&mut self.state.receipts, sequence, receipt.map(Arc::new));
+    }
+
+    /// Returns the bytes that the row takes.
+    fn put_cold(&mut self, key: Bytes, value: &impl Message) -> u64 {
+        let value = Bytes::from(value.encode_to_vec());
+        let size = key.len() + value.len();
+        self.cold.push(Change { key, action: Some(Action::Put(value)) });
+        size as u64
+    }
+
+    fn delete_cold(&mut self, keys: Range<Bytes>) {
+        self.cold.push(Change { key: keys.start, action: Some(Action::DeleteUntil(keys.end)) });
+    }
+}

@@ -1,0 +1,97 @@
+//! Runs that people start and stop.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use quoron_proto::v1::{CancelRunRequest, Run, RunCause, RunState, RunTasksRequest, RunTasksResponse};
+
+use super::Draft;
+use crate::limits::{MAX_LIVE_RUNS, MAX_REPLY_BYTES, MAX_TASKS_PER_RUN_REQUEST};
+use crate::refusal::{Reason, Refusal, quoted, suggestion};
+use crate::state::{RunKey, TaskId};
+use crate::validate;
+
+impl Draft {
+    pub fn run_tasks(&mut self, request: &RunTasksRequest) -> Result<RunTasksResponse, Refusal> {
+        let ids = self.state.select(&request.names, &request.selector)?;
+        if ids.is_empty() {
+            return Err(Refusal::new(Reason::TaskNotFound, format!("no task matches {}", quoted(&request.selector))));
+        }
+        if ids.len() > MAX_TASKS_PER_RUN_REQUEST {
+            let message = format!("one request runs at most {MAX_TASKS_PER_RUN_REQUEST} tasks, not {}", ids.len());
+            return Err(Refusal::new(Reason::LimitReached, message));
+        }
+        self.check_params(&ids, &request.params)?;
+        ids.iter().try_for_each(|id| self.check_queue_room(*id, 1))?;
+
+        let mut response = RunTasksResponse::default();
+        for id in ids {
+            let params = self.declared(id, &request.params);
+            let key = self.enqueue(id, RunCause::Manual, self.now, params);
+            response.runs.push(self.state.brief_run(key));
+        }
+        if response.encoded_len() > MAX_REPLY_BYTES {
+            response.runs.iter_mut().for_each(|run| run.params.clear());
+        }
+        Ok(response)
+    }
+
+    pub fn cancel_run(&mut self, request: &CancelRunRequest) -> Result<Run, Refusal> {
+        let key = self.run_to_cancel(request)?;
+        let held = self.state.runs[&key].attempt.is_some();
+        if held && !request.force {
+            self.stop_run(key, "cancelled on request");
+            return Ok(self.state.brief_run(key));
+        }
+        let message = if held { "cancelled by force, without a word from its agent" } else { "cancelled on request" };
+        self.order_stop(key);
+        let mut run = self.finish(key, RunState::Cancelled, message.to_owned());
+        crate::view::fill_in(&mut run, &request.task);
+        Ok(run)
+    }
+
+    fn run_to_cancel(&self, request: &CancelRunRequest) -> Result<RunKey, Refusal> {
+        // A deleted task's run may hang on a silent agent, and must be within reach of `force`.
+        let leaving = self.state.leaving.get(request.task.as_str()).filter(|_| request.force);
+        let id = leaving.map_or_else(|| self.state.find(&request.task), |id| Ok(*id))?;
+        let task = quoted(&request.task);
+        match request.number {
+            0 => (self.state.started_runs(id).next().or_else(|| self.state.live_runs(id).next()))
+                .map(|(key, _)| key)
+                .ok_or_else(|| Refusal::new(Reason::NotPossibleNow, format!("task {task} has no run to cancel"))),
+            number if self.state.runs.contains_key(&(id, number)) => Ok((id, number)),
+            number if number <= self.state.task_state(id).last_number => {
+                Err(Refusal::new(Reason::NotPossibleNow, format!("run {number} of task {task} has already ended")))
+            }
+            number => Err(Refusal::new(Reason::RunNotFound, format!("task {task} has no run {number}"))),
+        }
+    }
+
+    fn check_params(&self, ids: &[TaskId], params: &BTreeMap<String, String>) -> Result<(), Refusal> {
+        validate::run_params(params)?;
+        let declared = || ids.iter().map(|id| &self.state.tasks[id].task().params);
+        match params.keys().find(|name| !declared().any(|params| params.contains_key(*name))) {
+            None => Ok(()),
+            Some(name) => {
+                let hint = suggestion(name, declared().flat_map(|params| params.keys().map(String::as_str)));
+                Err(Refusal::invalid("params", format!("{} is not among the task's `params`{hint}", quoted(name))))
+            }
+        }
+    }
+
+    /// Those of the values that a task has parameters for.
+    fn declared(&self, id: TaskId, values: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let params = &self.state.tasks[&id].task().params;
+        let known = values.iter().filter(|(name, _)| params.contains_key(*name));
+        known.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    fn check_queue_room(&self, id: TaskId, added: u64) -> Result<(), Refusal> {
+        if u64::from(self.state.task_state(id).live_runs) + added > u64::from(MAX_LIVE_RUNS) {
+            let task = quoted(self.state.tasks[&id].name());
+            let message = format!("task {task} would have more than {MAX_LIVE_RUNS} runs waiting");
+            return Err(Refusal::new(Reason::LimitReached, message));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! Cluster-wide settings, and pauses.
+
+use quoron_proto::internal::AnnounceRequest;
+use quoron_proto::v1::{Settings, UpdateSettingsRequest};
+
+use super::Draft;
+use crate::fields::{patched, with_edits};
+use crate::refusal::Refusal;
+use crate::state::Key;
+use crate::validate;
+
+impl Draft {
+    pub fn update_settings(&mut self, request: &UpdateSettingsRequest) -> Result<Settings, Refusal> {
+        let patch = request.settings.unwrap_or_default();
+        let settings = patched(&self.stored_settings(), &patch, request.update_mask.as_ref())?;
+        validate::settings("settings", &settings)?;
+        self.store_settings(settings);
+        Ok(self.state.settings())
+    }
+
+    /// Takes in a server's configuration: what was edited since its last start, or, from a new
+    /// server, what nobody has set yet.
+    pub fn announce(&mut self, request: &AnnounceRequest) -> Result<(), Refusal> {
+        let configured = request.settings.unwrap_or_default();
+        validate::settings("scheduler", &configured)?;
+        let settings = match self.state.announcements.get(&request.server) {
+            Some(before) if *before == configured => return Ok(()),
+            Some(before) => with_edits(&self.stored_settings(), before, &configured),
+            None if configured == Settings::default() => self.stored_settings(),
+            None => patched(&configured, &self.stored_settings(), None)?,
+        };
+        self.store_settings(settings);
+        self.dirty.insert(Key::Announcement(request.server.clone()));
+        self.state.announcements.insert(request.server.clone(), configured);
+        Ok(())
+    }
+
+    /// Pauses or resumes one task or, without a name, the cluster.
+    pub fn set_paused(&mut self, task: &str, paused: bool) -> Result<(), Refusal> {
+        if task.is_empty() {
+            self.store_settings(Settings { enabled: Some(!paused), ..self.stored_settings() });
+        } else {
+            let id = self.state.find(task)?;
+            self.edit_task_state(id, |state| state.paused = paused);
+        }
+        Ok(())
+    }
+
+    fn stored_settings(&self) -> Settings {
+        self.state.meta.settings.unwrap_or_default()
+    }
+
+    fn store_settings(&mut self, settings: Settings) {
+        self.edit_meta().settings = Some(settings);
+    }
+}

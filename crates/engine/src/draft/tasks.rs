@@ -1,0 +1,191 @@
+//! Creating, changing and deleting tasks.
+
+use quoron_proto::internal::{TaskRecord, TaskState};
+use quoron_proto::v1::{ChangeTasksRequest, ChangeTasksResponse, DropReason, Task, TaskAction, UpdateTaskRequest};
+
+use super::Draft;
+use crate::definition::{Definition, same_timing};
+use crate::fields::patched;
+use crate::limits::{MAX_NAMES_PER_REPLY, MAX_TASKS};
+use crate::refusal::{Problem, Reason, Refusal, quoted};
+use crate::state::{Cold, TaskId};
+use crate::time::{date_time, length};
+use crate::validate::{self, Checked};
+
+impl Draft {
+    pub fn create_task(&mut self, checked: Checked) -> Result<Task, Refusal> {
+        if self.state.names.contains_key(checked.task.name.as_str()) {
+            let message = format!("a task named {} already exists", quoted(&checked.task.name));
+            return Err(Refusal::new(Reason::TaskExists, message));
+        }
+        self.check_room(1)?;
+        Refusal::unless_empty(self.spent_schedule(&checked, None, || "task".to_owned()).into_iter().collect())?;
+        let id = self.insert_task(checked);
+        Ok(self.state.task_view(id))
+    }
+
+    pub fn update_task(&mut self, request: UpdateTaskRequest) -> Result<Task, Refusal> {
+        let mut patch = request.task.ok_or_else(|| Refusal::invalid("task", "is required"))?;
+        patch.status = None;
+        let id = self.find_with_etag(&patch.name, &patch.etag)?;
+        let task = patched(self.state.tasks[&id].task(), &patch, request.update_mask.as_ref())?;
+        let checked = validate::task(Some(task))?;
+        Refusal::unless_empty(self.spent_schedule(&checked, Some(id), || "task".to_owned()).into_iter().collect())?;
+        self.replace_task(id, checked);
+        Ok(self.state.task_view(id))
+    }
+
+    pub fn delete_task(&mut self, name: &str, etag: &str) -> Result<(), Refusal> {
+        let id = self.find_with_etag(name, etag)?;
+        self.remove_task(id);
+        Ok(())
+    }
+
+    pub fn set_task_active(&mut self, name: &str, etag: &str, active: bool) -> Result<Task, Refusal> {
+        let id = self.find_with_etag(name, etag)?;
+        self.set_active(id, active);
+        Ok(self.state.task_view(id))
+    }
+
+    pub fn change_tasks(&mut self, request: &ChangeTasksRequest) -> Result<ChangeTasksResponse, Refusal> {
+        let ids = self.state.select(&request.names, &request.selector)?;
+        // A name can take 512 bytes, so the count alone does not bound the reply.
+        let mut room = crate::limits::MAX_REPLY_BYTES;
+        let names = (ids.iter().take(MAX_NAMES_PER_REPLY))
+            .map(|id| self.state.tasks[id].name().to_owned())
+            .take_while(|name| room.checked_sub(name.len() + 3).map(|left| room = left).is_some())
+            .collect();
+        match request.action() {
+            TaskAction::Unspecified => return Err(Refusal::invalid("action", "is required")),
+            TaskAction::Activate => ids.iter().for_each(|id| self.set_active(*id, true)),
+            TaskAction::Deactivate => ids.iter().for_each(|id| self.set_active(*id, false)),
+            TaskAction::Delete => ids.iter().for_each(|id| self.remove_task(*id)),
+        }
+        Ok(ChangeTasksResponse { names, count: ids.len() as u32 })
+    }
+
+    pub(super) fn find_with_etag(&self, name: &str, etag: &str) -> Result<TaskId, Refusal> {
+        let id = self.state.find(name)?;
+        if !etag.is_empty() && etag != self.state.etag(id) {
+            let message = format!("task {} has changed since its etag was read; read it again", quoted(name));
+            return Err(Refusal::new(Reason::EtagMismatch, message));
+        }
+        Ok(id)
+    }
+
+    pub(super) fn check_room(&self, added: usize) -> Result<(), Refusal> {
+        if self.state.names.len() + added > MAX_TASKS {
+            return Err(Refusal::new(Reason::LimitReached, format!("a cluster holds at most {MAX_TASKS} tasks")));
+        }
+        Ok(())
+    }
+
+    /// A schedule may run out while it is stored, but nobody means to set one that already has.
+    pub(super) fn spent_schedule(
+        &self,
+        checked: &Checked,
+        existing: Option<TaskId>,
+        path: impl FnOnce() -> String,
+    ) -> Option<Problem> {
+        let schedule = checked.schedule.as_ref()?;
+        let unchanged = existing.is_some_and(|id| same_timing(self.state.tasks[&id].task(), &checked.task));
+        let spent = !unchanged && schedule.next_after(date_time(self.now - length(schedule.offset()))).is_none();
+        spent.then(|| Problem::new(path() + ".schedule", "never fires: all its times are in the past"))
+    }
+
+    pub(super) fn insert_task(&mut self, checked: Checked) -> TaskId {
+        let meta = self.edit_meta();
+        meta.last_task_id += 1;
+        let id = meta.last_task_id;
+        let record = TaskRecord {
+            task: Some(checked.task),
+            revision: 1,
+            create_micros: self.now,
+            update_micros: self.now,
+            deleted: false,
+        };
+        let definition = Definition::parsed(record, checked.schedule);
+        let mut state = TaskState { inactive: checked.active == Some(false), ..TaskState::default() };
+        schedule_from(self.now, &definition, &mut state);
+        self.put_task(id, Some(definition));
+        self.put_task_state(id, Some(state));
+        id
+    }
+
+    pub(super) fn replace_task(&mut self, id: TaskId, checked: Checked) {
+        let old = self.state.tasks[&id].clone();
+        if *old.task() != checked.task {
+            let retimed = !same_timing(old.task(), &checked.task);
+            if retimed {
+                self.take_due_fires(id);
+            }
+            if self.state.started_runs(id).any(|(_, run)| run.revision == old.record.revision) {
+                self.put_revision(id, old.record.revision, Some(old.clone()));
+            }
+            let record = TaskRecord {
+                task: Some(checked.task),
+                revision: old.record.revision + 1,
+                update_micros: self.now,
+                ..old.record
+            };
+            self.put_task(id, Some(Definition::parsed(record, checked.schedule)));
+            if retimed {
+                self.reschedule(id, |_| ());
+            }
+        }
+        if let Some(active) = checked.active {
+            self.set_active(id, active);
+        }
+    }
+
+    fn set_active(&mut self, id: TaskId, active: bool) {
+        if self.state.task_state(id).inactive != active {
+            return;
+        }
+        self.take_due_fires(id);
+        self.reschedule(id, |state| state.inactive = !active);
+        if !active {
+            self.drop_waiting_fires(id, DropReason::Inactive, |_| true);
+        }
+    }
+
+    /// Edits a task's state, and schedules it from now on.
+    pub(super) fn reschedule(&mut self, id: TaskId, edit: impl FnOnce(&mut TaskState)) {
+        let (definition, now) = (self.state.tasks[&id].clone(), self.now);
+        self.edit_task_state(id, |state| {
+            edit(state);
+            schedule_from(now, &definition, state);
+        });
+    }
+
+    pub(super) fn remove_task(&mut self, id: TaskId) {
+        let mut definition = Definition::clone(&self.state.tasks[&id]);
+        definition.record.deleted = true;
+        let had_records = self.state.task_state(id).last_number > 0;
+        let runs: Vec<_> = self.state.live_runs(id).map(|(key, _)| key).collect();
+        if self.state.started_runs(id).any(|(_, run)| run.attempt.is_some()) {
+            self.put_task(id, Some(definition));
+            self.reschedule(id, |state| state.inactive = true);
+            runs.into_iter().for_each(|key| self.stop_run(key, "its task was deleted"));
+        } else {
+            runs.into_iter().for_each(|key| drop(self.take_run(key)));
+            self.forget_task(id);
+        }
+        if had_records {
+            Cold::ALL.into_iter().for_each(|table| self.delete_cold(table.range(id, 0..u64::MAX)));
+        }
+    }
+
+    pub(super) fn forget_task(&mut self, id: TaskId) {
+        let successor = self.state.names.get(self.state.tasks[&id].name()).copied();
+        self.touched.extend(successor);
+        self.put_task(id, None);
+        self.put_task_state(id, None);
+    }
+}
+
+/// Never goes back before a fire that was taken, whatever the clock says.
+fn schedule_from(now: i64, definition: &Definition, state: &mut TaskState) {
+    state.taken_micros = state.taken_micros.max(now - definition.offset());
+    state.due_micros = definition.due_after(state.taken_micros).filter(|_| !state.inactive);
+}

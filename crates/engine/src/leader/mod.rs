@@ -1,0 +1,116 @@
+//! The engine: a draft, and what only the leader of one term knows.
+
+mod agents;
+mod dispatch;
+mod queue;
+mod receipts;
+mod reports;
+mod timers;
+
+use std::collections::BTreeSet;
+use std::mem::take;
+
+use quoron_proto::agent::attach_response::Message;
+use quoron_proto::internal::Change;
+
+pub use receipts::Envelope;
+
+use crate::draft::Draft;
+use crate::state::State;
+use crate::time::{Micros, Now};
+
+/// Names one connection of an agent.
+pub type LinkId = u64;
+
+/// A message for an agent. After a rejection, the link is closed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub link: LinkId,
+    pub message: Message,
+}
+
+/// What the engine decided. The orders, and the replies to the requests that led to it, wait until
+/// the changes are committed or, if there are none, until a quorum has confirmed the leader.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub changes: Vec<Change>,
+    pub orders: Vec<Order>,
+}
+
+/// What a leader brings to its term.
+#[derive(Clone, Debug, Default)]
+pub struct Term {
+    /// This server's name. Its embedded agent is the nearest.
+    pub server: String,
+    pub servers: BTreeSet<String>,
+    /// Random; the ids of runs are derived from it.
+    pub seed: u128,
+    pub zone_data_version: String,
+}
+
+/// Drive it in rounds: [`advance`](Self::advance), any requests and agents' messages, then [`settle`](Self::settle).
+pub struct Engine {
+    draft: Draft,
+    term: Term,
+    now: Now,
+    term_start: Micros,
+    ids_drawn: u64,
+    orders: Vec<Order>,
+    agents: agents::Presences,
+    queue: queue::Queue,
+    receipts: receipts::Index,
+    sweep: timers::Sweep,
+}
+
+impl Engine {
+    /// Takes over committed state. The cost follows the live runs and the agents, not the tasks.
+    pub fn new(state: State, term: Term, now: Now) -> Self {
+        let mut engine = Self {
+            agents: agents::Presences::new(&state, now.monotonic),
+            receipts: receipts::Index::new(&state),
+            draft: Draft::new(state, now.wall),
+            term,
+            now,
+            term_start: now.monotonic,
+            ids_drawn: 0,
+            orders: Vec::new(),
+            queue: queue::Queue::default(),
+            sweep: timers::Sweep::default(),
+        };
+        if engine.draft.state.meta.salt.is_empty() {
+            engine.draft.edit_meta().salt = engine.random_id();
+            engine.draft.edit_meta().sweep_micros = now.wall;
+        }
+        engine.draft.touched = engine.draft.state.runs.keys().map(|key| key.0).collect();
+        engine.notice_outage();
+        engine.draft.adopt_zone_data(&engine.term.zone_data_version);
+        engine
+    }
+
+    /// The state with all decisions so far, committed or not.
+    pub fn state(&self) -> &State {
+        &self.draft.state
+    }
+
+    /// Takes what has come due, starts what can start, and hands over all decisions since the last call.
+    ///
+    /// Timers come after the round's input, so a run that ends exactly at a fire does not overlap it.
+    pub fn settle(&mut self) -> Batch {
+        self.expire_leases();
+        self.take_fires();
+        self.send_stops();
+        self.dispatch();
+        self.sweep_journals();
+        if self.draft.has_changes() {
+            self.expire_receipts();
+            self.draft.note_time();
+        }
+        Batch { changes: self.draft.take_changes(), orders: take(&mut self.orders) }
+    }
+
+    fn random_id(&mut self) -> String {
+        self.ids_drawn += 1;
+        let source = [self.term.seed.to_le_bytes(), u128::from(self.ids_drawn).to_le_bytes()];
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(source.as_flattened()))
+    }
+}

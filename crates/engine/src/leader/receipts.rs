@@ -1,0 +1,94 @@
+//! Requests: carried out once per `request_id`, or only tried.
+
+use std::collections::HashMap;
+
+use prost::{Message, Name};
+use quoron_proto::internal::Receipt;
+
+use super::Engine;
+use crate::draft::Draft;
+use crate::limits::{MAX_RECEIPTS, MAX_RECEIPTS_BYTES, MAX_REQUEST_ID_BYTES, RECEIPT_LIFETIME};
+use crate::refusal::{Reason, Refusal};
+use crate::state::State;
+
+/// The parts that all changing requests share.
+#[derive(Clone, Debug, Default)]
+pub struct Envelope {
+    request_id: String,
+    fingerprint: u64,
+    validate_only: bool,
+}
+
+impl Envelope {
+    pub fn new<R: Name>(request: &R, request_id: &str, validate_only: bool) -> Self {
+        let fingerprint = || {
+            let kind = xxhash_rust::xxh3::xxh3_64(R::NAME.as_bytes());
+            xxhash_rust::xxh3::xxh3_64_with_seed(&request.encode_to_vec(), kind)
+        };
+        let fingerprint = if request_id.is_empty() { 0 } else { fingerprint() };
+        Self { request_id: request_id.to_owned(), fingerprint, validate_only }
+    }
+}
+
+pub(super) struct Index {
+    sequences: HashMap<String, u64>,
+    last_sequence: u64,
+    bytes: usize,
+}
+
+impl Index {
+    pub fn new(state: &State) -> Self {
+        Self {
+            sequences: state.receipts.iter().map(|(at, receipt)| (receipt.request_id.clone(), *at)).collect(),
+            last_sequence: state.receipts.get_max().map_or(0, |(sequence, _)| *sequence),
+            bytes: state.receipts.values().map(|receipt| receipt.reply.len()).sum(),
+        }
+    }
+}
+
+impl Engine {
+    /// Carries out a request, unless it is a repeat or only to be tried.
+    pub fn request<R: Message + Default>(
+        &mut self,
+        envelope: Envelope,
+        carry_out: impl FnOnce(&mut Draft) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
+        let Envelope { request_id, fingerprint, validate_only } = envelope;
+        if request_id.len() > MAX_REQUEST_ID_BYTES {
+            return Err(Refusal::invalid("request_id", format!("is past the limit of {MAX_REQUEST_ID_BYTES} bytes")));
+        }
+        if validate_only {
+            return carry_out(&mut Draft::new(self.state().clone(), self.now.wall));
+        }
+        if let Some(sequence) = self.receipts.sequences.get(&request_id) {
+            let receipt = &self.state().receipts[sequence];
+            if receipt.fingerprint != fingerprint {
+                return Err(Refusal::invalid("request_id", "was already used for a different request"));
+            }
+            return R::decode(&*receipt.reply).map_err(|error| Refusal::new(Reason::StorageFailed, error.to_string()));
+        }
+        let reply = carry_out(&mut self.draft)?;
+        if !request_id.is_empty() {
+            let reply = reply.encode_to_vec().into();
+            let receipt = Receipt { request_id: request_id.clone(), fingerprint, time_micros: self.now.wall, reply };
+            self.receipts.last_sequence += 1;
+            self.receipts.bytes += receipt.reply.len();
+            self.receipts.sequences.insert(request_id, self.receipts.last_sequence);
+            self.draft.put_receipt(self.receipts.last_sequence, Some(receipt));
+        }
+        Ok(reply)
+    }
+
+    /// Rides along with other writes, so that an idle cluster writes nothing.
+    pub(super) fn expire_receipts(&mut self) {
+        while let Some((sequence, receipt)) = self.state().receipts.get_min().cloned()
+            && (self.now.wall - receipt.time_micros > RECEIPT_LIFETIME
+                || self.state().receipts.len() > MAX_RECEIPTS
+                || self.receipts.bytes > MAX_RECEIPTS_BYTES)
+        {
+            self.receipts.sequences.remove(&receipt.request_id);
+            self.receipts.bytes -= receipt.reply.len();
+            self.draft.put_receipt(sequence, None);
+        }
+    }
+}

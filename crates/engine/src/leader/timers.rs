@@ -1,0 +1,93 @@
+//! What happens because time passes.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::draft::LEAP;
+use crate::state::TaskId;
+use crate::time::{Micros, Now};
+
+/// Bounds the work of one round, so that a flood of fires or a long sweep holds up nothing else for long.
+const TASKS_PER_ROUND: usize = 2000;
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    /// The next task to look at, while a sweep is under way.
+    cursor: Option<TaskId>,
+    /// What the last sweep left. Journals that stay large when cut must not cause one sweep after another.
+    left_bytes: u64,
+}
+
+impl Engine {
+    /// Begins a round.
+    pub fn advance(&mut self, now: Now) {
+        let expected = self.now.wall + (now.monotonic - self.now.monotonic);
+        (self.now, self.draft.now) = (now, now.wall);
+        self.draft.undo_false_leap();
+        if now.wall - expected > LEAP {
+            self.draft.note_leap(expected);
+        }
+    }
+
+    /// How long after the last round the next is due, if no input comes first.
+    pub fn sleep(&self) -> Duration {
+        let check_period = self.state().resolved_settings().check_period;
+        Duration::from_micros(self.next_timer().map_or(check_period, |timer| timer.clamp(0, check_period)) as u64)
+    }
+
+    /// How long after the last round something falls due. A virtual clock can jump straight there.
+    pub fn next_timer(&self) -> Option<Micros> {
+        let on_wall = [self.next_fire(), self.next_sweep()].into_iter().flatten().map(|time| time - self.now.wall);
+        let on_monotonic = [self.next_expiry(), self.gathering_until()].into_iter().flatten();
+        on_wall.chain(on_monotonic.map(|time| time - self.now.monotonic)).min()
+    }
+
+    pub(super) fn notice_outage(&mut self) {
+        self.draft.undo_false_leap();
+        if self.state().due.get_min().is_some_and(|(due, _)| self.now.wall - due > LEAP) {
+            self.draft.note_leap(self.state().meta.clock_micros);
+        }
+    }
+
+    fn next_fire(&self) -> Option<Micros> {
+        self.state().due.get_min().map(|(due, _)| *due).filter(|_| self.state().resolved_settings().enabled)
+    }
+
+    pub(super) fn take_fires(&mut self) {
+        if self.next_fire().is_none_or(|due| due > self.now.wall) {
+            return;
+        }
+        let due = self.state().due.iter().take_while(|(due, _)| *due <= self.now.wall).take(TASKS_PER_ROUND);
+        for id in due.map(|(_, id)| *id).collect::<Vec<_>>() {
+            self.draft.take_due_fires(id);
+        }
+    }
+
+    fn next_sweep(&self) -> Option<Micros> {
+        let (state, settings) = (self.state(), self.state().resolved_settings());
+        if settings.truncate_period == 0 || state.journal_bytes == 0 {
+            return None;
+        }
+        let tenth = settings.budget_bytes / 10;
+        let crowded = state.journal_bytes >= (9 * tenth).max(self.sweep.left_bytes + tenth);
+        let stepped_back = state.meta.sweep_micros > self.now.wall;
+        let is_due = self.sweep.cursor.is_some() || crowded || stepped_back;
+        Some(if is_due { self.now.wall } else { state.meta.sweep_micros + settings.truncate_period })
+    }
+
+    pub(super) fn sweep_journals(&mut self) {
+        if self.next_sweep().is_none_or(|due| due > self.now.wall) {
+            return;
+        }
+        let rest = self.state().tasks.range(self.sweep.cursor.unwrap_or(0)..).filter(|(_, task)| !task.record.deleted);
+        let ids: Vec<TaskId> = rest.map(|(id, _)| *id).take(TASKS_PER_ROUND + 1).collect();
+        for id in ids.iter().take(TASKS_PER_ROUND) {
+            self.draft.truncate_by_policy(*id);
+        }
+        self.sweep.cursor = ids.get(TASKS_PER_ROUND).copied();
+        if self.sweep.cursor.is_none() {
+            self.sweep.left_bytes = self.state().journal_bytes;
+            self.draft.edit_meta().sweep_micros = self.now.wall;
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The bounds on what the engine accepts and keeps.
+
+use crate::time::{HOUR, Micros};
+
+pub const MAX_TASKS: usize = 2_000_000;
+pub const MAX_TASKS_PER_APPLY: usize = 100_000;
+pub const MAX_TASKS_PER_RUN_REQUEST: usize = 10_000;
+pub const MAX_NAME_CHARS: usize = 128;
+pub const MAX_STEPS: usize = 1000;
+pub const MAX_STEP_BYTES: usize = 1 << 20;
+/// Keeps a task, with its status, inside one reply.
+pub const MAX_TASK_BYTES: usize = 3 << 20;
+pub const MAX_DESCRIPTION_BYTES: usize = 16 << 10;
+pub const MAX_LABELS: usize = 64;
+pub const MAX_LABEL_BYTES: usize = 256;
+pub const MAX_PARAMS: usize = 256;
+/// Linux takes at most 128 KiB for one argument or variable.
+pub const MAX_VALUE_BYTES: usize = 120 << 10;
+/// Linux takes 2 MiB for all of a process's arguments and variables.
+pub const MAX_PARAMS_BYTES: usize = 512 << 10;
+/// Runs of one task that have not ended.
+pub const MAX_LIVE_RUNS: u32 = 100_000;
+pub const MAX_CONCURRENT: u32 = 1_000_000;
+pub const MAX_AGENTS: usize = 10_000;
+/// How often a run goes on after losing its agent.
+pub const MAX_RESUMES: u32 = 3;
+
+pub const MAX_REQUEST_ID_BYTES: usize = 128;
+pub const RECEIPT_LIFETIME: Micros = HOUR;
+pub const MAX_RECEIPTS: usize = 100_000;
+pub const MAX_RECEIPTS_BYTES: usize = 64 << 20;
+
+pub const DEFAULT_PAGE_SIZE: usize = 100;
+pub const MAX_PAGE_SIZE: usize = 1000;
+/// gRPC clients refuse more than 4 MiB by default.
+pub const MAX_REPLY_BYTES: usize = 3584 << 10;
+pub const MAX_NAMES_PER_REPLY: usize = 10_000;

@@ -1,0 +1,56 @@
+//! Label selectors: `team=data,tier!=test,nightly,!legacy`.
+
+use std::collections::BTreeMap;
+
+use crate::refusal::{Refusal, quoted};
+use crate::validate::is_label_text;
+
+/// Matches when all its terms do; with no terms, everything.
+pub(crate) struct Selector(Vec<Term>);
+
+struct Term {
+    key: String,
+    value: Option<String>,
+    negated: bool,
+}
+
+impl Selector {
+    pub fn parse(field: &str, text: &str) -> Result<Self, Refusal> {
+        if text.is_empty() {
+            return Ok(Self(Vec::new()));
+        }
+        let parse = |term: &str| {
+            Term::parse(term.trim()).ok_or_else(|| {
+                Refusal::invalid(field, format!("{} is not key=value, key!=value, key or !key", quoted(term)))
+            })
+        };
+        text.split(',').map(parse).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.iter().all(|term| {
+            let found = labels.get(&term.key).is_some_and(|value| term.value.as_ref().is_none_or(|want| want == value));
+            found != term.negated
+        })
+    }
+}
+
+impl Term {
+    fn parse(text: &str) -> Option<Self> {
+        let (key, value, negated) = if let Some((key, value)) = text.split_once("!=") {
+            (key, Some(value), true)
+        } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
+            (key, Some(value), false)
+        } else if let Some(key) = text.strip_prefix('!') {
+            (key, None, true)
+        } else {
+            (text, None, false)
+        };
+        let (key, value) = (key.trim(), value.map(str::trim));
+        (!key.is_empty() && is_label_text(key) && value.is_none_or(is_label_text)).then(|| Self {
+            key: key.to_owned(),
+            value: value.map(str::to_owned),
+            negated,
+        })
+    }
+}

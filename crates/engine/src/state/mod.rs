@@ -1,0 +1,107 @@
+//! The replicated state in memory: rows, and indexes that follow from them.
+
+mod admission;
+mod codec;
+mod key;
+mod lookup;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Receipt, TaskState};
+use quoron_proto::v1::Settings;
+
+pub(crate) use admission::{Needs, working};
+pub use codec::Corrupt;
+pub(crate) use key::{Cold, Key, RunKey, TaskId};
+pub(crate) use lookup::Live;
+
+use crate::definition::Definition;
+use crate::time::Micros;
+
+/// The maps share structure with their clones, which is what makes the leader's overlay and readers' snapshots cheap.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    pub(crate) meta: Arc<Meta>,
+    pub(crate) tasks: OrdMap<TaskId, Arc<Definition>>,
+    pub(crate) task_states: OrdMap<TaskId, Arc<TaskState>>,
+    pub(crate) revisions: OrdMap<(TaskId, u64), Arc<Definition>>,
+    pub(crate) runs: OrdMap<RunKey, Arc<LiveRun>>,
+    pub(crate) agents: OrdMap<String, Arc<AgentRecord>>,
+    pub(crate) receipts: OrdMap<u64, Arc<Receipt>>,
+    pub(crate) announcements: OrdMap<String, Settings>,
+    pub(crate) contents: OrdSet<String>,
+
+    pub(crate) names: OrdMap<Arc<str>, TaskId>,
+    /// Deleted tasks whose runs have not stopped yet.
+    pub(crate) leaving: OrdMap<Arc<str>, TaskId>,
+    pub(crate) due: OrdSet<(Micros, TaskId)>,
+    /// Runs that have had an attempt.
+    pub(crate) started: OrdSet<RunKey>,
+    /// Runs that an agent has now, by fence.
+    pub(crate) attempts: OrdMap<u64, RunKey>,
+    /// How many attempts each agent has.
+    pub(crate) loads: OrdMap<String, u32>,
+    pub(crate) journal_bytes: u64,
+}
+
+pub(crate) fn replace<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}
+
+fn move_entry<T: Ord + Clone>(set: &mut OrdSet<T>, old: Option<T>, new: Option<T>) {
+    if old != new {
+        old.and_then(|old| set.remove(&old));
+        new.and_then(|new| set.insert(new));
+    }
+}
+
+/// The setters keep the indexes true. Leader and followers both go through them, and their
+/// results do not depend on the order in which a batch's rows arrive.
+impl State {
+    pub(crate) fn set_task(&mut self, id: TaskId, new: Option<Arc<Definition>>) {
+        if let Some(old) = replace(&mut self.tasks, id, new.clone()) {
+            let index = if old.record.deleted { &mut self.leaving } else { &mut self.names };
+            if index.get(old.name()) == Some(&id) {
+                index.remove(old.name());
+            }
+        }
+        if let Some(new) = new {
+            let index = if new.record.deleted { &mut self.leaving } else { &mut self.names };
+            index.insert(new.name().into(), id);
+        }
+    }
+
+    pub(crate) fn set_task_state(&mut self, id: TaskId, new: Option<Arc<TaskState>>) {
+        let old = replace(&mut self.task_states, id, new.clone());
+        let due = |state: Option<&TaskState>| Some((state.filter(|state| !state.paused)?.due_micros?, id));
+        let bytes = |state: Option<&TaskState>| state.map_or(0, |state| state.journal_bytes);
+        move_entry(&mut self.due, due(old.as_deref()), due(new.as_deref()));
+        self.journal_bytes = self.journal_bytes + bytes(new.as_deref()) - bytes(old.as_deref());
+    }
+
+    pub(crate) fn set_run(&mut self, key: RunKey, new: Option<Arc<LiveRun>>) {
+        let old = replace(&mut self.runs, key, new.clone());
+        let (old, new) = (old.as_deref(), new.as_deref());
+        let started = |run: Option<&LiveRun>| run.filter(|run| run.has_started()).map(|_| key);
+        move_entry(&mut self.started, started(old), started(new));
+
+        let fence = |run: Option<&LiveRun>| Some(run?.attempt.as_ref()?.fence);
+        if fence(old) == fence(new) {
+            return;
+        }
+        if let (Some(fence), Some(run)) = (fence(old), old) {
+            self.attempts.remove(&fence);
+            let load = self.load(&run.run().agent) - 1;
+            replace(&mut self.loads, run.run().agent.clone(), (load > 0).then_some(load));
+        }
+        if let (Some(fence), Some(run)) = (fence(new), new) {
+            self.attempts.insert(fence, key);
+            let load = self.load(&run.run().agent) + 1;
+            self.loads.insert(run.run().agent.clone(), load);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Checks of a task's own fields.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use prost::Message;
+use quoron_proto::v1::Task;
+use quoron_schedule::Schedule;
+use quoron_template::BUILT_IN;
+
+use super::{Checked, Report, is_label_text, is_variable_name, is_word_char, step};
+use crate::definition::parse_schedule;
+use crate::limits::{
+    MAX_DESCRIPTION_BYTES, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_PARAMS, MAX_STEPS, MAX_TASK_BYTES,
+};
+use crate::refusal::quoted;
+use crate::time::DAY;
+
+pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
+    let (active, etag) = (task.active.take(), take(&mut task.etag));
+    task.status = None;
+    name(&task.name, report);
+    report.at_most("description", task.description.len(), MAX_DESCRIPTION_BYTES, "bytes");
+    labels("labels", &task.labels, report);
+    params(&task.params, report);
+    let schedule = timing(&task, report);
+    if task.steps.is_empty() {
+        report.add("steps", "the step list is empty; a task needs at least one step");
+    }
+    if report.at_most("steps", task.steps.len(), MAX_STEPS, "steps")
+        && report.at_most("", task.encoded_len(), MAX_TASK_BYTES, "bytes in one task")
+    {
+        for (index, step) in task.steps.iter().enumerate() {
+            let path = || format!("{}.steps[{index}]", (report.path)());
+            step::check(step, &task, &mut Report { path: &path, problems: report.problems });
+        }
+    }
+    Checked { task, active, etag, schedule }
+}
+
+fn name(name: &str, report: &mut Report) {
+    if name.is_empty() {
+        report.add("name", "is required");
+    } else if let Some(letter) = name.chars().find(|letter| !is_word_char(*letter)) {
+        report.add("name", format!("{} holds {letter:?}; use letters, digits, `_`, `-` and `/`", quoted(name)));
+    }
+    report.at_most("name", name.chars().count(), MAX_NAME_CHARS, "characters");
+}
+
+fn labels(field: &str, labels: &BTreeMap<String, String>, report: &mut Report) {
+    if !report.at_most(field, labels.len(), MAX_LABELS, "labels") {
+        return;
+    }
+    for (key, value) in labels {
+        if key.is_empty() || !is_label_text(key) || !is_label_text(value) {
+            let label = quoted(&format!("{key}={value}"));
+            report
+                .add(field, format!("no selector could match {label}; use letters, digits, inner spaces and _-/.:@+"));
+        }
+        report.at_most(field, key.len().max(value.len()), MAX_LABEL_BYTES, "bytes in a label");
+    }
+}
+
+fn params(params: &BTreeMap<String, String>, report: &mut Report) {
+    if !report.at_most("params", params.len(), MAX_PARAMS, "parameters") {
+        return;
+    }
+    let mut variables = BTreeSet::new();
+    for name in params.keys() {
+        let problem = if !is_variable_name(name) || name.len() > MAX_NAME_CHARS {
+            "must be up to 128 ASCII letters, digits and `_`, and not start with a digit"
+        } else if BUILT_IN.contains(&name.as_str()) {
+            "is a built-in parameter"
+        } else if !variables.insert(name.to_uppercase()) {
+            "differs from another only in case, so both would be the same variable"
+        } else {
+            continue;
+        };
+        report.add("params", format!("{} {problem}", quoted(name)));
+    }
+    report.values("params", params);
+}
+
+fn timing(task: &Task, report: &mut Report) -> Option<Schedule> {
+    report.within("jitter", task.jitter, 0, 366 * DAY);
+    if task.schedule.is_empty() {
+        let given = [
+            ("start", !task.start.is_empty()),
+            ("end", !task.end.is_empty()),
+            ("except", !task.except.is_empty()),
+            ("jitter", task.jitter.is_some()),
+        ];
+        for (field, _) in given.into_iter().filter(|(_, given)| *given) {
+            report.add(field, "has no effect without a `schedule`");
+        }
+    }
+    parse_schedule(task).unwrap_or_else(|error| {
+        report.add(error.field(), error.to_string());
+        None
+    })
+}
