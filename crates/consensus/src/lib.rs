@@ -1,0 +1,20 @@
+//! Replicates Quoron's state among its servers: openraft over gRPC, on top of `quoron-store`.
+
+mod config;
+mod consensus;
+mod error;
+mod founding;
+mod leadership;
+mod network;
+mod node;
+mod service;
+mod status;
+mod wire;
+
+pub use config::Config;
+pub use consensus::Consensus;
+pub use error::{Deposed, Error};
+pub use leadership::Leadership;
+pub use quoron_store::{Observer, ProposalId, Reader};
+pub use service::PeerService;
+pub use status::Status;

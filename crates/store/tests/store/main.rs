@@ -1,0 +1,7 @@
+//! The store on real files.
+
+mod compaction;
+mod conformance;
+mod harness;
+mod model;
+mod recovery;
