@@ -1,0 +1,34 @@
+//! Runs real Quoron processes on loopback, for the end-to-end tests and the benchmarks.
+//!
+//! Everything here blocks, panics on failure, and cleans up when it is dropped.
+//!
+//! ```no_run
+//! use quoron_tests::Cluster;
+//!
+//! let mut cluster = Cluster::builder(3).env("QUORON_AGENT_LEASE", "3s").start();
+//! cluster.apply("tasks: [{name: hello, steps: [{shell: echo hello}]}]");
+//! let leader = cluster.leader();
+//! cluster.server_mut(&leader).kill();
+//! cluster.cli(&["run", "--wait", "hello"]).success();
+//! ```
+
+mod builder;
+mod cluster;
+mod command;
+mod database;
+mod grpcurl;
+mod port;
+mod process;
+mod queries;
+mod sandbox;
+mod wait;
+
+pub use builder::Builder;
+pub use cluster::{Cluster, SECRET, Server};
+pub use command::{Outcome, default_binary, run};
+pub use database::Database;
+pub use grpcurl::Grpcurl;
+pub use port::Port;
+pub use process::{Process, is_alive};
+pub use sandbox::Sandbox;
+pub use wait::{PATIENCE, block_on, wait_for, wait_for_some};
