@@ -1,0 +1,73 @@
+use quoron_engine::time::micros;
+use quoron_proto::internal::TaskState;
+
+use crate::world::{World, span, time};
+
+const HOURLY: &str = "- {name: a, schedule: '@hourly', steps: [shell: ok]}";
+
+#[test]
+fn a_clock_that_steps_back_repeats_nothing() {
+    for back in ["2027-01-04T02:59:00Z", "2027-01-04T00:10:00Z", "1999-01-01T00:00:00Z"] {
+        let mut world = World::new(HOURLY);
+        world.pass("3h 10m");
+        world.set_clock(back);
+        world.pass("50m");
+        world.apply("- {name: a, schedule: '0 */1 * * *', steps: [shell: ok]}");
+        world.pass("10m");
+        world.set_clock("2027-01-04T03:59:30Z");
+        world.pass("1m");
+        assert_eq!(world.journal("a"), ["01:00 succeeded", "02:00 succeeded", "03:00 succeeded", "04:00 succeeded"]);
+    }
+}
+
+#[test]
+fn a_leap_ahead_that_is_corrected_silences_nothing() {
+    for by_failover in [false, true] {
+        let mut world = World::new(HOURLY);
+        world.pass("70m");
+        if by_failover {
+            world.fail_over("10years");
+        } else {
+            world.set_clock("2037-01-04T07:10:00Z");
+        }
+        world.apply("- {name: made-meanwhile, schedule: '@hourly', steps: [shell: ok]}");
+        world.pass("2h");
+        assert!(micros(world.status("a").last_success_time) > time("2036-01-01T00:00:00Z"));
+
+        world.set_clock("2027-01-04T03:10:00Z");
+        assert_eq!(micros(world.status("a").last_success_time), time("2027-01-04T01:00:00Z"));
+        for task in ["a", "made-meanwhile"] {
+            assert_eq!(micros(world.status(task).next_fire_time), time("2027-01-04T04:00:00Z"));
+        }
+    }
+}
+
+#[test]
+fn a_fire_from_the_false_future_does_not_run_after_the_correction() {
+    let mut world = World::new("- {name: a, schedule: '@hourly', steps: [shell: sleep 30m]}");
+    world.pass("70m");
+    world.set_clock("2037-01-04T07:10:00Z");
+    world.set_clock("2027-01-04T01:11:00Z");
+    world.pass("40m");
+    assert_eq!(world.journal("a").last().unwrap(), "07:00 clock");
+    assert_eq!(world.starts.len(), 1);
+}
+
+#[test]
+fn stored_fires_follow_new_zone_data() {
+    use prost::Message;
+
+    let mut world = World::new("- {name: a, schedule: '0 9 * * *', timezone: America/Vancouver, steps: [shell: ok]}");
+    let right = world.status("a").next_fire_time;
+    // As if older data had put the fire an hour off.
+    let (key, value) = world.disk.0.iter().find(|(key, _)| key[0] == 3).unwrap();
+    let mut state = TaskState::decode(value.clone()).unwrap();
+    state.due_micros = state.due_micros.map(|due| due + span("1h"));
+    world.follower.load_row(key, Some(&state.encode_to_vec())).unwrap();
+    world.fail_over("1s");
+    assert_ne!(world.status("a").next_fire_time, right);
+
+    world.term.zone_data_version = "2099a".into();
+    world.fail_over("1s");
+    assert_eq!(world.status("a").next_fire_time, right);
+}

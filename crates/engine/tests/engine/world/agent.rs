@@ -1,0 +1,57 @@
+//! An agent that speaks the real protocol and only pretends to execute steps.
+
+use std::collections::BTreeMap;
+
+use quoron_engine::LinkId;
+use quoron_engine::time::Micros;
+use quoron_proto::agent::{Assignment, Profile, Report};
+use quoron_proto::v1::{StepResult, StepState};
+
+use super::span;
+
+/// What a step will do.
+#[derive(Clone, Debug)]
+pub struct Act {
+    pub length: Micros,
+    pub state: StepState,
+    pub changes: Option<u64>,
+}
+
+impl Act {
+    /// Reads words such as `sleep 5m fail` or `changes 3`.
+    pub fn parse(script: &str) -> Self {
+        let words: Vec<&str> = script.split_whitespace().collect();
+        let after = |word| words.iter().position(|found| *found == word).map(|at| words[at + 1]);
+        Self {
+            length: after("sleep").map_or(0, span),
+            state: if words.contains(&"fail") { StepState::Failed } else { StepState::Succeeded },
+            changes: after("changes").map(|count| count.parse().unwrap()),
+        }
+    }
+}
+
+pub struct Held {
+    pub assignment: Assignment,
+    pub step: u32,
+    /// The step in progress and when it ends.
+    pub executing: Option<(Micros, Act)>,
+    pub unacknowledged: Option<Report>,
+    pub stopped: bool,
+}
+
+pub struct Agent {
+    pub profile: Profile,
+    pub link: Option<LinkId>,
+    pub next_renewal: Micros,
+    pub held: BTreeMap<u64, Held>,
+}
+
+impl Held {
+    pub fn end_step(&mut self, state: StepState, changes: Option<u64>) -> Report {
+        let error = if state == StepState::Succeeded { "" } else { "it did not succeed" };
+        let result =
+            StepResult { step: self.step, state: state.into(), changes, error: error.into(), ..StepResult::default() };
+        self.executing = None;
+        self.unacknowledged.insert(Report { fence: self.assignment.fence, result: Some(result) }).clone()
+    }
+}
