@@ -1,0 +1,83 @@
+//! A Quoron client with failover and safe retries.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), quoron_client::Error> {
+//! use quoron_proto::v1::GetTaskRequest;
+//!
+//! let client = quoron_client::Client::new(&["127.0.0.1:7480".to_owned()], Some("token".to_owned()))?;
+//! let task = client.get_task(GetTaskRequest { name: "backup".to_owned() }).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod calls;
+mod error;
+mod failover;
+mod output;
+mod servers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::{Response, Status};
+
+pub use address::Address;
+pub use error::Error;
+use failover::{Deadline, Failover};
+pub use output::Output;
+use servers::Servers;
+pub use servers::{Bearer, Connection};
+
+/// The response header of a server that passed a call on to the leader.
+pub const FORWARDED_HEADER: &str = "quoron-forwarded";
+
+/// How long a client waits.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// For a call with all its retries. A large request gets more in proportion to its size.
+    pub call: Duration,
+    /// For a call while no address has accepted a connection.
+    pub unreachable: Duration,
+    /// For a server to accept a connection or answer a ping, before the next one is tried.
+    pub silence: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            call: Duration::from_secs(10),
+            unreachable: Duration::from_millis(250),
+            silence: Duration::from_millis(1500),
+        }
+    }
+}
+
+/// A way to a cluster. Clones share their connections and what they have learned about the servers.
+#[derive(Clone)]
+pub struct Client {
+    servers: Arc<Servers>,
+    timeouts: Timeouts,
+}
+
+impl Client {
+    /// Checks the addresses and the token. The first call connects.
+    pub fn new(addresses: &[String], token: Option<String>) -> Result<Self, Error> {
+        Self::with_timeouts(addresses, token, Timeouts::default())
+    }
+
+    pub fn with_timeouts(addresses: &[String], token: Option<String>, timeouts: Timeouts) -> Result<Self, Error> {
+        Ok(Self { servers: Arc::new(Servers::new(addresses, token, timeouts.silence)?), timeouts })
+    }
+
+    /// Opens a stream, or makes any other call, on the first server that takes it.
+    ///
+    /// `attempt` runs once for each try, with a connection that any generated client accepts and that sends the
+    /// token. It must be safe to repeat. Once a stream is open, its failures are the caller's: open it again.
+    pub async fn open<T, F>(&self, attempt: impl FnMut(Connection) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        Failover::new(self, Deadline::After(self.timeouts.call)).call(attempt).await
+    }
+}
