@@ -1,0 +1,4 @@
+//! The `quoron` program as a library: its command line and its configuration.
+
+pub mod cli;
+pub mod config;

@@ -1,0 +1,140 @@
+//! `apply`.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use quoron_proto::MAX_REQUEST_BYTES;
+use quoron_proto::v1::{ApplyTasksResponse, ChangeKind};
+use quoron_taskfile::{Source, TaskFile};
+
+use super::print::{self, Table, time};
+use super::session::Session;
+use super::targets::not_blank;
+
+/// Comments and indentation make a file larger than its request.
+const MAX_FILE_BYTES: usize = 2 * MAX_REQUEST_BYTES;
+
+#[derive(Args)]
+pub struct Apply {
+    /// A YAML or JSON file, a folder of them, or - for standard input
+    #[arg(short, long = "file", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also delete the tasks that match --selector and are not in the files
+    #[arg(long, requires = "selector")]
+    prune: bool,
+    /// The labels of the tasks that --prune may delete, as in team=data
+    #[arg(short = 'l', long, requires = "prune", value_parser = not_blank)]
+    selector: Option<String>,
+}
+
+impl Apply {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let mut file = read_task_files(&self.files)?;
+        let mut request = std::mem::take(&mut file.request);
+        request.validate_only = self.dry_run;
+        request.prune_selector = self.selector.unwrap_or_default();
+        let response = session.client()?.apply_tasks(request).await.map_err(|error| with_lines(error, &file))?;
+        if session.json() { print::message(&response) } else { print::text(&report(&response, self.dry_run)?) }
+    }
+}
+
+/// Reads files, folders of them, and `-` for standard input.
+pub fn read_task_files(paths: &[PathBuf]) -> Result<TaskFile> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path.is_dir() {
+            let known = files.len();
+            find_files(path, &mut HashSet::new(), &mut files)
+                .with_context(|| format!("cannot read the folder {}", path.display()))?;
+            ensure!(files.len() > known, "{} holds no .yaml, .yml or .json file", path.display());
+        } else {
+            files.push(path.clone());
+        }
+    }
+    let sources = files.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+    quoron_taskfile::parse(&sources).map_err(|problems| refusal(problems.0.iter().map(ToString::to_string).collect()))
+}
+
+/// Subfolders count: pruning would delete the tasks of one that was passed over.
+fn find_files(folder: &Path, visited: &mut HashSet<PathBuf>, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    // Links can lead in a circle.
+    if !visited.insert(folder.canonicalize()?) {
+        return Ok(());
+    }
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
+    paths.sort();
+    for path in paths {
+        let ending = path.extension().unwrap_or_default();
+        if path.is_dir() {
+            find_files(&path, visited, files)?;
+        } else if ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)) {
+            files.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn read(path: &Path) -> Result<Source> {
+    let limited = |reader: &mut dyn io::Read| io::read_to_string(io::Read::take(reader, MAX_FILE_BYTES as u64 + 1));
+    let (name, text) = if path == Path::new("-") {
+        ("<stdin>".to_owned(), limited(&mut io::stdin()))
+    } else {
+        (path.display().to_string(), fs::File::open(path).and_then(|mut file| limited(&mut file)))
+    };
+    let text = text.with_context(|| format!("cannot read {name}"))?;
+    ensure!(text.len() <= MAX_FILE_BYTES, "{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    Ok(Source { name, text })
+}
+
+fn refusal(problems: Vec<String>) -> anyhow::Error {
+    anyhow!("nothing was applied:\n{}", problems.join("\n"))
+}
+
+fn with_lines(error: quoron_client::Error, file: &TaskFile) -> anyhow::Error {
+    let violations = error.violations();
+    if violations.is_empty() {
+        return error.into();
+    }
+    let lines = violations.iter().map(|violation| {
+        let place = file.locate(&violation.field).map(|place| format!("{place}: ")).unwrap_or_default();
+        format!("{place}{}: {}", violation.field, violation.description)
+    });
+    refusal(lines.collect())
+}
+
+fn report(response: &ApplyTasksResponse, dry_run: bool) -> Result<String> {
+    let mut table = Table::default();
+    for change in &response.changes {
+        let next = match time::full(change.next_fire_time) {
+            _ if change.kind() == ChangeKind::Deleted => String::new(),
+            time if time.is_empty() => "no next fire".to_owned(),
+            time => format!("next {time}"),
+        };
+        table.row(&[format!("{} {}", print::word(change.kind()), change.name), next]);
+    }
+    let mut text = String::new();
+    for (line, change) in table.to_string().lines().zip(&response.changes) {
+        writeln!(text, "{line}")?;
+        for field in &change.fields {
+            let [before, after] =
+                [&field.before, &field.after].map(|value| if value.is_empty() { "(unset)" } else { value });
+            writeln!(text, "  {}: {before} -> {after}", field.field)?;
+        }
+    }
+    let ApplyTasksResponse { created, updated, deleted, unchanged, .. } = *response;
+    let changed: usize = [created, updated, deleted].iter().map(|&count| count as usize).sum();
+    if changed > response.changes.len() {
+        writeln!(text, "... and {} more", changed - response.changes.len())?;
+    }
+    let lead = if dry_run { "Dry run, nothing was changed. It would be: " } else { "" };
+    writeln!(text, "{lead}{created} created, {updated} updated, {deleted} deleted, {unchanged} unchanged.")?;
+    Ok(text)
+}

@@ -1,0 +1,118 @@
+//! `cluster` and `token`.
+
+use anyhow::{Context, Result, anyhow};
+use clap::Subcommand;
+use prost_reflect::DynamicMessage;
+use prost_types::FieldMask;
+use quoron_proto::reflect::{descriptor, dynamic};
+use quoron_proto::v1::{Cluster, GetClusterRequest, GetSettingsRequest, Settings, UpdateSettingsRequest};
+use quoron_taskfile::{scalar, suggestion};
+
+use super::print::{self, Table};
+use super::session::Session;
+use super::targets::key_value;
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Show the servers, the leader and the load
+    Status,
+    /// Show or change the settings that all servers share
+    Settings {
+        /// As in concurrent=50. An empty value restores the default
+        #[arg(value_name = "KEY=VALUE", value_parser = key_value)]
+        changes: Vec<(String, String)>,
+    },
+}
+
+impl ClusterCommand {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let client = session.client()?;
+        match self {
+            Self::Status => {
+                let cluster = client.get_cluster(GetClusterRequest {}).await?;
+                if session.json() { print::message(&cluster) } else { print::text(&status(&cluster)) }
+            }
+            Self::Settings { changes } => {
+                let settings = if changes.is_empty() {
+                    client.get_settings(GetSettingsRequest {}).await?
+                } else {
+                    client.update_settings(update(&changes)?).await?
+                };
+                if session.json() {
+                    return print::message(&settings);
+                }
+                let mut table = Table::default();
+                print::fields(&dynamic(&settings)).iter().for_each(|(name, value)| table.fact(name, value));
+                print::text(&table.to_string())
+            }
+        }
+    }
+}
+
+fn status(cluster: &Cluster) -> String {
+    let mut facts = Table::default();
+    facts.fact("Cluster", &cluster.id);
+    facts.fact("Leader", format!("{} (term {})", cluster.leader, cluster.term));
+    facts.fact("Version", format!("{} (time zones {})", cluster.version, cluster.zone_data_version));
+    facts.fact("Scheduler", if cluster.paused { "paused; `quoron resume` ends the pause" } else { "enabled" });
+    facts.fact("Tasks", cluster.tasks.to_string());
+    facts.fact("Runs", format!("{} running, {} queued", cluster.running, cluster.queued));
+    let mut servers = Table::new(&["SERVER", "ADDRESS", "ROLE", "HEALTH", "LAG"]);
+    for server in &cluster.servers {
+        let role = match server.voter {
+            true if server.name == cluster.leader => "leader",
+            true => "follower",
+            false => "learner",
+        };
+        let health = if server.reachable { "ok" } else { "unreachable" };
+        servers.row(&[&server.name, &server.address, role, health, &server.lag.to_string()]);
+    }
+    format!("{facts}\n{servers}")
+}
+
+fn update(changes: &[(String, String)]) -> Result<UpdateSettingsRequest> {
+    let descriptor = descriptor::<Settings>();
+    let mut settings = DynamicMessage::new(descriptor.clone());
+    let mut paths = Vec::new();
+    for (key, text) in changes {
+        let name = key.strip_prefix("scheduler.").unwrap_or(key);
+        let field =
+            descriptor.fields().find(|field| field.name() == name || field.json_name() == name).with_context(|| {
+                format!(
+                    "unknown setting `{key}`; {}",
+                    suggestion(name, descriptor.fields().map(|field| field.name().to_owned()))
+                )
+            })?;
+        if !text.is_empty() {
+            settings
+                .try_set_field(&field, scalar::parse(&field, text).map_err(|problem| anyhow!("{key}: {problem}"))?)?;
+        }
+        paths.push(field.name().to_owned());
+    }
+    Ok(UpdateSettingsRequest {
+        settings: Some(settings.transcode_to()?),
+        update_mask: Some(FieldMask { paths }),
+        ..Default::default()
+    })
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Print the token that commands here would use
+    Show,
+}
+
+impl TokenCommand {
+    pub fn execute(self, session: &Session) -> Result<()> {
+        let Self::Show = self;
+        let token = session.token()?.context(
+            "no token was found. A lone server makes one in its data folder when it first starts: give that with \
+             --data-dir, and a loopback address. Otherwise set QUORON_TOKEN or QUORON_SECRET",
+        )?;
+        if session.json() {
+            print::json(&serde_json::json!({ "token": token.expose() }))
+        } else {
+            print::text(token.expose())
+        }
+    }
+}

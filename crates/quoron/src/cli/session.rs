@@ -1,0 +1,46 @@
+//! What all commands share: the cluster to reach, the token, and the form of the output.
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use quoron_client::{Address, Client};
+
+use crate::config::{Environment, Locations, Secret, client_token};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    #[value(alias = "table")]
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Session {
+    /// The cluster's servers
+    #[arg(long, global = true, env = "QUORON_ADDR", default_value = "127.0.0.1:7480", display_order = 100)]
+    #[arg(value_name = "HOST:PORT,...")]
+    addr: String,
+    /// The form of the output
+    #[arg(short, long, global = true, default_value = "text", ignore_case = true, display_order = 100)]
+    output: Format,
+    #[command(flatten)]
+    locations: Locations,
+}
+
+impl Session {
+    pub fn json(&self) -> bool {
+        self.output == Format::Json
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        self.addr.split(',').filter(|address| !address.trim().is_empty()).map(str::to_owned).collect()
+    }
+
+    pub fn token(&self) -> Result<Option<Secret>> {
+        let addresses = self.addresses().iter().map(|address| address.parse()).collect::<Result<Vec<Address>, _>>()?;
+        client_token(&self.locations, &Environment::current(), addresses.iter().all(Address::is_loopback))
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::new(&self.addresses(), self.token()?.map(|token| token.expose().to_owned()))?)
+    }
+}

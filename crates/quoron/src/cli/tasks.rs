@@ -1,0 +1,183 @@
+//! `list`, `show`, `export`, `delete`, `activate` and `deactivate`.
+
+use anyhow::Result;
+use clap::Args;
+use quoron_client::Client;
+use quoron_proto::reflect::dynamic;
+use quoron_proto::v1::{
+    ApplyTasksRequest, ChangeTasksRequest, GetTaskRequest, ListTasksRequest, Task, TaskAction, TaskStatus,
+};
+
+use super::print::{self, Table, time};
+use super::session::Session;
+use super::targets::{self, Targets, not_blank};
+
+const PAGE_SIZE: i32 = 1000;
+
+async fn all_tasks(client: &Client, selector: Option<String>) -> Result<Vec<Task>> {
+    let mut request =
+        ListTasksRequest { page_size: PAGE_SIZE, selector: selector.unwrap_or_default(), ..Default::default() };
+    let mut tasks = Vec::new();
+    loop {
+        let page = client.list_tasks(request.clone()).await?;
+        tasks.extend(page.tasks);
+        if page.next_page_token.is_empty() {
+            return Ok(tasks);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+fn state(task: &Task, status: &TaskStatus) -> String {
+    let parts = [
+        (task.active == Some(false)).then(|| "inactive".to_owned()),
+        status.paused.then(|| "paused".to_owned()),
+        (status.running == 1).then(|| "running".to_owned()),
+        (status.running > 1).then(|| format!("{} running", status.running)),
+        (status.queued > 0).then(|| format!("{} queued", status.queued)),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if parts.is_empty() { "active".to_owned() } else { parts.join(", ") }
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Only tasks with these labels, as in team=data,tier!=test
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+}
+
+impl List {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let none = if self.selector.is_some() {
+            "No task matches."
+        } else {
+            "No tasks yet: add some with `quoron apply -f FILE`."
+        };
+        let tasks = all_tasks(&session.client()?, self.selector).await?;
+        if session.json() {
+            return print::list("tasks", &tasks);
+        }
+        if tasks.is_empty() {
+            print::note(none);
+            return Ok(());
+        }
+        let mut table = Table::new(&["NAME", "SCHEDULE", "STATE", "LAST RUN", "NEXT FIRE"]);
+        for mut task in tasks {
+            let status = task.status.take().unwrap_or_default();
+            let schedule = match (task.schedule.as_str(), task.timezone.as_str()) {
+                ("", _) | (_, "") => task.schedule.clone(),
+                (schedule, zone) => format!("{schedule} ({zone})"),
+            };
+            let last = status
+                .last_run
+                .as_ref()
+                .map(|run| format!("{} {}", print::word(run.state()), time::relative(run.end_time)));
+            let cells = [
+                &task.name,
+                &schedule,
+                &state(&task, &status),
+                &last.unwrap_or_default(),
+                &time::full(status.next_fire_time),
+            ];
+            table.row(&cells.map(|cell| if cell.is_empty() { "-" } else { cell }));
+        }
+        print::text(&table.to_string())
+    }
+}
+
+#[derive(Args)]
+pub struct Show {
+    #[arg(value_parser = not_blank)]
+    task: String,
+}
+
+impl Show {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let mut task = session.client()?.get_task(GetTaskRequest { name: self.task }).await?;
+        if session.json() {
+            return print::message(&task);
+        }
+        let status = task.status.take().unwrap_or_default();
+        let mut facts = Table::default();
+        facts.fact("State", state(&task, &status));
+        facts.fact("Next fire", time::full(status.next_fire_time));
+        if let Some(run) = &status.last_run {
+            let (state, took) = (print::word(run.state()), time::took(run.start_time, run.end_time));
+            facts.fact(
+                "Last run",
+                format!("{}.{} {state} after {took}, {}", task.name, run.number, time::full(run.end_time)),
+            );
+        }
+        facts.fact("Last success", time::full(status.last_success_time));
+        let counts = print::fields(&dynamic(&status.counts.unwrap_or_default()));
+        let counts: Vec<String> =
+            counts.iter().map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
+        facts.fact("Outcomes", counts.join(", "));
+        facts.fact("Created", time::full(status.create_time));
+        facts.fact("Updated", time::full(status.update_time));
+        print::text(&format!("{}\n{facts}", quoron_taskfile::write_message(&definition(task))))
+    }
+}
+
+/// The task as a file would give it. `active: true` would make applying that file undo a later `deactivate`.
+fn definition(task: Task) -> Task {
+    Task { active: task.active.filter(|active| !active), etag: String::new(), status: None, ..task }
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Export {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let (client, Targets { names, selector }) = (session.client()?, self.targets);
+        let mut tasks =
+            if names.is_empty() || selector.is_some() { all_tasks(&client, selector).await? } else { Vec::new() };
+        for name in names {
+            tasks.push(client.get_task(GetTaskRequest { name }).await?);
+        }
+        tasks.sort_by(|a, b| a.name.cmp(&b.name));
+        tasks.dedup_by(|a, b| a.name == b.name);
+        let tasks: Vec<Task> = tasks.into_iter().map(definition).collect();
+        if session.json() {
+            return print::list("tasks", &tasks);
+        }
+        print::bytes(quoron_taskfile::write(&ApplyTasksRequest { tasks, ..Default::default() }).as_bytes())
+    }
+}
+
+#[derive(Args)]
+#[command(group(targets::required()))]
+pub struct Change {
+    #[command(flatten)]
+    targets: Targets,
+    /// List the tasks, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Change {
+    pub async fn execute(self, session: &Session, action: TaskAction, done: &str) -> Result<()> {
+        let request = ChangeTasksRequest {
+            action: action.into(),
+            names: self.targets.names,
+            selector: self.targets.selector.unwrap_or_default(),
+            validate_only: self.dry_run,
+            ..Default::default()
+        };
+        let response = session.client()?.change_tasks(request).await?;
+        if session.json() {
+            return print::message(&response);
+        }
+        let verb = if self.dry_run { format!("Would {}", print::word(action)) } else { done.to_owned() };
+        let count = print::count(response.count, "task");
+        print::text(&match response.names.as_slice() {
+            [] => format!("{verb} {count}."),
+            [name] => format!("{verb} {name}."),
+            names => format!("{}{verb} {count}.", print::indented(&names.join("\n"))),
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! A server's configuration: one TOML file, overridden by variables and then by flags.
+
+mod args;
+mod environment;
+mod layers;
+mod logging;
+mod network;
+mod secret;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use prost_reflect::DynamicMessage;
+use quoron_proto::reflect::descriptor;
+use quoron_proto::v1::Settings;
+use quoron_taskfile::scalar::{self, parse_bool, parse_duration};
+
+pub use args::{Locations, ServeArgs};
+pub use environment::Environment;
+use layers::Layers;
+pub use logging::{Log, LogFormat};
+pub use network::Peer;
+pub use secret::{Secret, client_token};
+
+/// Everything that `serve` was told, checked.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub server: Server,
+    /// Only what was configured is set.
+    pub scheduler: Settings,
+    pub raft: Raft,
+    pub agent: Agent,
+    /// URLs by name.
+    pub datasources: BTreeMap<String, Secret>,
+    pub log: Log,
+    /// Unset only for a lone server.
+    secret: Option<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub name: String,
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    /// All founding servers, this one among them. Empty for a lone server.
+    pub peers: Vec<Peer>,
+    pub plaintext: bool,
+    pub tasks: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Raft {
+    pub heartbeat: Option<Duration>,
+    pub election_timeout: Option<Duration>,
+    pub snapshot_after_entries: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub enabled: bool,
+    pub lease: Option<Duration>,
+    pub kill_grace: Option<Duration>,
+    pub stop_wait: Option<Duration>,
+    pub max_connections: Option<usize>,
+}
+
+impl Config {
+    /// Reads files, and changes none.
+    pub fn load(args: &ServeArgs, environment: &Environment) -> Result<Self> {
+        let mut layers = Layers::load(&args.locations, environment)?;
+        args.apply_to(&mut layers)?;
+        let server = server(&layers, environment)?;
+        let secret = secret::configured(&args.locations, &layers, environment)?;
+        if secret.is_none() && !server.peers.is_empty() {
+            bail!(
+                "the servers of a cluster need a shared secret: make one with `openssl rand -hex 32`, \
+                 and give it to each of them in QUORON_SECRET or with --secret-file"
+            );
+        }
+        Ok(Self {
+            server,
+            scheduler: scheduler(&layers)?,
+            raft: Raft {
+                heartbeat: layers.get("raft.heartbeat", positive_duration)?,
+                election_timeout: layers.get("raft.election_timeout", positive_duration)?,
+                snapshot_after_entries: layers.get("raft.snapshot_after_entries", positive_count)?,
+            },
+            agent: Agent {
+                enabled: layers.get("agent.enabled", parse_bool)?.unwrap_or(true),
+                lease: layers.get("agent.lease", positive_duration)?,
+                kill_grace: layers.get("agent.kill_grace", parse_duration)?,
+                stop_wait: layers.get("agent.stop_wait", parse_duration)?,
+                max_connections: layers.get("agent.max_connections", positive_count)?,
+            },
+            log: Log::from_layers(&layers)?,
+            datasources: layers.datasources,
+            secret,
+        })
+    }
+
+    /// The cluster's secret. A lone server that was given none keeps one in its data folder, which this makes on
+    /// first use: call it once the port is bound, and before anything else makes that folder with a wider mode.
+    pub fn secret(&self) -> Result<Secret> {
+        secret::create_private_folder(&self.server.data_dir)?;
+        self.secret.clone().map_or_else(|| secret::read_or_create(&self.server.data_dir), Ok)
+    }
+}
+
+fn server(layers: &Layers, environment: &Environment) -> Result<Server> {
+    let name = match layers.get("server.name", network::parse_name)? {
+        Some(name) => name,
+        None => network::parse_name(&gethostname::gethostname().to_string_lossy())
+            .map_err(anyhow::Error::msg)
+            .context("the host's name cannot be the server's; give --name")?,
+    };
+    let peers = layers.get("server.peers", network::parse_peers)?.unwrap_or_default();
+    let plaintext = layers.get("server.plaintext", parse_bool)?.unwrap_or(false);
+    let listen = network::listen_address(layers.get("server.listen", str::parse)?, &name, &peers, plaintext)?;
+    Ok(Server {
+        name,
+        listen,
+        data_dir: data_dir(layers, environment)?,
+        peers,
+        plaintext,
+        tasks: layers.path("server.tasks")?,
+    })
+}
+
+fn data_dir(layers: &Layers, environment: &Environment) -> Result<PathBuf> {
+    let folder = |name| environment.raw(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME")?.join(".local/state")));
+    let data_dir = layers.path("server.data_dir")?.or(state.map(|state| state.join("quoron")));
+    data_dir.context("there is no default data folder, as HOME is not set; give --data-dir")
+}
+
+fn scheduler(layers: &Layers) -> Result<Settings> {
+    let mut settings = DynamicMessage::new(descriptor::<Settings>());
+    for field in descriptor::<Settings>().fields() {
+        if let Some(value) = layers.get(&format!("scheduler.{}", field.name()), |text| scalar::parse(&field, text))? {
+            settings.try_set_field(&field, value)?;
+        }
+    }
+    Ok(settings.transcode_to()?)
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "must be longer than 0".to_owned())
+}
+
+fn positive_count<T: std::str::FromStr + PartialOrd + Default>(text: &str) -> Result<T, String> {
+    text.parse()
+        .ok()
+        .filter(|count| *count > T::default())
+        .ok_or_else(|| format!("expected a number from 1, not {text:?}"))
+}

@@ -1,0 +1,64 @@
+//! A server's name, its peers and its address.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+
+use anyhow::{Context, Result, bail, ensure};
+use quoron_client::Address;
+use quoron_proto::DEFAULT_PORT;
+
+const MAX_NAME_BYTES: usize = 253;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub name: String,
+    /// `HOST:PORT`, not resolved.
+    pub address: String,
+}
+
+pub(super) fn parse_name(name: &str) -> Result<String, String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(name.to_owned());
+    }
+    Err(format!("{name:?} is not a server's name: use up to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` and `.`"))
+}
+
+pub(super) fn parse_peers(text: &str) -> Result<Vec<Peer>> {
+    let mut peers: Vec<Peer> = Vec::new();
+    for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+        let (name, address) =
+            entry.split_once('=').with_context(|| format!("expected NAME=HOST:PORT, not {entry:?}"))?;
+        let name = parse_name(name.trim()).map_err(anyhow::Error::msg)?;
+        let address = address.parse::<Address>()?.to_string();
+        ensure!(peers.iter().all(|peer| peer.name != name), "the name {name} is given twice");
+        ensure!(peers.iter().all(|peer| peer.address != address), "the address {address} is given twice");
+        peers.push(Peer { name, address });
+    }
+    Ok(peers)
+}
+
+/// The result is resolved, so that the address that was checked is the one that is bound.
+pub(super) fn listen_address(
+    given: Option<Address>,
+    name: &str,
+    peers: &[Peer],
+    plaintext: bool,
+) -> Result<SocketAddr> {
+    let own = peers.iter().find(|peer| peer.name == name);
+    if own.is_none() && !peers.is_empty() {
+        let names: Vec<&str> = peers.iter().map(|peer| peer.name.as_str()).collect();
+        bail!("this server's name, {name}, is not among the peers; give --name with one of: {}", names.join(", "));
+    }
+    let Some(text) = given.map(|address| address.to_string()).or(own.map(|peer| peer.address.clone())) else {
+        return Ok((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+    };
+    let resolved =
+        text.to_socket_addrs().with_context(|| format!("cannot resolve {text}, the address to listen on"))?;
+    let address = resolved.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{text} has no address"))?;
+    ensure!(
+        plaintext || address.ip().to_canonical().is_loopback(),
+        "refusing to listen on {address}: the secret would cross the network unencrypted; \
+         listen on loopback, or give --plaintext if a mesh or a private network protects the traffic"
+    );
+    Ok(address)
+}

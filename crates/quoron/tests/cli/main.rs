@@ -1,0 +1,4 @@
+mod general;
+mod mock;
+mod runs;
+mod tasks;
