@@ -1,0 +1,131 @@
+//! A Quoron server: the leader's loop around the engine, and the gRPC services in front of it.
+
+mod auth;
+mod core;
+mod gate;
+mod leader;
+mod link;
+mod replica;
+mod services;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quoron_consensus::Consensus;
+use quoron_proto::internal::AnnounceRequest;
+use quoron_proto::internal::peer_service_client::PeerServiceClient;
+use quoron_proto::v1::task_service_client::TaskServiceClient;
+use quoron_proto::v1::{ApplyTasksRequest, ApplyTasksResponse, Settings};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Code, Status};
+
+pub use link::Link;
+pub use quoron_consensus::{Config as RaftConfig, Error};
+
+use crate::core::Core;
+use crate::gate::Gate;
+
+const KEEPALIVE: Duration = Duration::from_secs(20);
+/// Large enough that a bulk apply or a snapshot is not paced by acknowledgements.
+const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
+const MAX_STREAMS_PER_CONNECTION: u32 = 16_384;
+
+pub struct Config {
+    pub raft: RaftConfig,
+    /// The cluster-wide settings that this server's configuration sets.
+    pub settings: Settings,
+}
+
+/// A running server. Clones share it.
+#[derive(Clone)]
+pub struct Server {
+    core: Arc<Core>,
+    gate: Gate,
+    background: Arc<tokio::sync::Mutex<JoinSet<()>>>,
+}
+
+impl Server {
+    /// Opens the data folder and serves on the listener. It does not wait for a leader.
+    pub async fn start(config: Config, listener: TcpListener) -> Result<Self, Error> {
+        let announcement = AnnounceRequest { server: config.raft.name.clone(), settings: Some(config.settings) };
+        let credential = auth::Secret::new(&config.raft.secret);
+        let replica = Arc::new(replica::Replica::default());
+        let consensus = Consensus::start(config.raft, replica.clone()).await?;
+        let core = Arc::new(Core::new(consensus, replica, credential, announcement));
+
+        let mut background = JoinSet::new();
+        let gate = Gate::new(core.clone(), services::routes(&core, &mut background));
+        background.spawn(leader::supervise(core.clone()));
+        let serving = tonic::transport::Server::builder()
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+            .http2_keepalive_interval(Some(KEEPALIVE))
+            .serve_with_incoming_shutdown(
+                gate.clone(),
+                TcpIncoming::from(listener).with_nodelay(Some(true)),
+                core.stopping.clone().cancelled_owned(),
+            );
+        background.spawn(async {
+            if let Err(error) = serving.await {
+                tracing::error!(%error, "the listener has failed");
+            }
+        });
+        Ok(Self { core, gate, background: Arc::new(background.into()) })
+    }
+
+    /// Waits until the cluster has taken in this server's configured settings.
+    pub async fn announce(&self) -> Result<(), Status> {
+        let call = || async {
+            let request = self.core.secret.authorized(self.core.announcement.clone());
+            PeerServiceClient::new(self.gate.clone()).announce(request).await
+        };
+        until_led(call).await
+    }
+
+    /// Applies tasks through whichever server leads, once one does.
+    pub async fn apply_tasks(&self, request: &ApplyTasksRequest) -> Result<ApplyTasksResponse, Status> {
+        let call = || async {
+            TaskServiceClient::new(self.gate.clone()).apply_tasks(self.core.secret.authorized(request.clone())).await
+        };
+        until_led(call).await
+    }
+
+    /// Opens a link to the leader for an agent in this process.
+    pub async fn link(&self) -> Result<Link, Status> {
+        link::open(&self.core).await
+    }
+
+    /// Passes the lead to another server, if this one has it and there is another.
+    pub async fn hand_over(&self) {
+        self.core.consensus.hand_over().await;
+    }
+
+    /// Resolves if the server stops by itself, as it does on a broken disk.
+    pub async fn failed(&self) -> Error {
+        self.core.consensus.failed().await
+    }
+
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.hand_over().await;
+        self.core.stopping.cancel();
+        let closed = self.core.consensus.shutdown().await;
+        self.background.lock().await.shutdown().await;
+        closed
+    }
+}
+
+async fn until_led<T, F: Future<Output = Result<tonic::Response<T>, Status>>>(
+    call: impl Fn() -> F,
+) -> Result<T, Status> {
+    loop {
+        match call().await {
+            Err(status) if status.code() == Code::Unavailable => tokio::time::sleep(core::RETRY_PAUSE).await,
+            outcome => return outcome.map(tonic::Response::into_inner),
+        }
+    }
+}

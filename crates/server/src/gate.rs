@@ -1,0 +1,132 @@
+//! The way in for every call: check the token, then serve it here or forward it to the leader.
+//!
+//! Forwarding works on HTTP, below the services, so no RPC needs code for it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::request::Parts;
+use http::{HeaderValue, Request, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use quoron_consensus::Leadership;
+use quoron_proto::MAX_REQUEST_BYTES;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic::{Code, Status};
+use tower::{Service, ServiceExt};
+
+use crate::core::{Core, LEADER_WAIT, RETRY_PAUSE};
+use crate::{auth, status};
+
+/// Marks a call that a server has passed on.
+pub const HOP: &str = "quoron-hop";
+/// Stands in for an empty `request_id`, so that a forwarded change can be sent again after a failover.
+pub const FORWARD_ID: &str = "quoron-forward-id";
+/// Tells a client that another server would answer sooner.
+const FORWARDED: &str = "quoron-forwarded";
+/// Raft's calls are for this very server, and links find their own way.
+const LOCAL_SERVICES: [&str; 2] = ["/quoron.internal.v1.RaftService/", "/quoron.agent.v1.LinkService/"];
+const GRPC_FRAME_HEADER_BYTES: usize = 5;
+
+#[derive(Clone)]
+pub struct Gate {
+    core: Arc<Core>,
+    routes: Routes,
+}
+
+impl Service<Request<Body>> for Gate {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let gate = self.clone();
+        Box::pin(async move { Ok(gate.route(request).await.unwrap_or_else(Status::into_http)) })
+    }
+}
+
+/// Waits out an election.
+pub async fn known_leader(leadership: &mut watch::Receiver<Leadership>) -> Result<Leadership, Status> {
+    match timeout(LEADER_WAIT, leadership.wait_for(|now| !matches!(now, Leadership::Unknown))).await {
+        Ok(Ok(known)) => Ok(known.clone()),
+        _ => Err(status::no_leader()),
+    }
+}
+
+/// A refusal comes with the headers, so this needs no look at the body.
+fn is_unavailable(response: &Response<Body>) -> bool {
+    response.headers().get("grpc-status").is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::Unavailable)
+}
+
+impl Gate {
+    pub fn new(core: Arc<Core>, routes: Routes) -> Self {
+        Self { core, routes }
+    }
+
+    async fn route(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+        let path = request.uri().path();
+        if auth::is_open(path) {
+            return Ok(self.serve(request).await);
+        }
+        self.core.secret.check(request.headers())?;
+        let leads = matches!(*self.core.leadership.borrow(), Leadership::Leader { .. });
+        if leads || request.headers().contains_key(HOP) || LOCAL_SERVICES.iter().any(|local| path.starts_with(local)) {
+            return Ok(self.serve(request).await);
+        }
+        let (mut head, body) = request.into_parts();
+        let body = Limited::new(body, MAX_REQUEST_BYTES + GRPC_FRAME_HEADER_BYTES).collect().await;
+        let body = body.map_err(|_| status::unreadable_request())?.to_bytes();
+        head.headers.insert(HOP, HeaderValue::from_static("1"));
+        if let Ok(id) = uuid::Uuid::new_v4().simple().to_string().try_into() {
+            head.headers.insert(FORWARD_ID, id);
+        }
+        let stopping = self.core.stopping.clone();
+        stopping.run_until_cancelled(self.forward(head, body)).await.unwrap_or_else(|| Err(status::leader_changed()))
+    }
+
+    async fn serve(&self, request: Request<Body>) -> Response<Body> {
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        response
+    }
+
+    /// Sends a call to each leader in turn, until one answers it.
+    async fn forward(&self, head: Parts, body: Bytes) -> Result<Response<Body>, Status> {
+        let mut leadership = self.core.leadership.clone();
+        let mut give_up = Instant::now() + LEADER_WAIT;
+        while Instant::now() < give_up {
+            let request = Request::from_parts(head.clone(), Body::new(Full::new(body.clone())));
+            let leader = known_leader(&mut leadership).await?;
+            let sent = Instant::now();
+            let response = match leader {
+                Leadership::Follower { channel, .. } => tokio::select! {
+                    response = channel.oneshot(request) => response.ok().map(|mut response| {
+                        response.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+                        response
+                    }),
+                    _ = leadership.changed() => None,
+                },
+                _ => Some(self.serve(request).await),
+            };
+            if let Some(response) = response.filter(|response| !is_unavailable(response)) {
+                return Ok(response);
+            }
+            // A call that waits for a run may have been with the leader for hours.
+            if sent.elapsed() > LEADER_WAIT {
+                give_up = Instant::now() + LEADER_WAIT;
+            }
+            if sent.elapsed() < RETRY_PAUSE {
+                drop(timeout(RETRY_PAUSE, leadership.changed()).await);
+            }
+        }
+        Err(status::no_leader())
+    }
+}

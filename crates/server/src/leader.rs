@@ -1,0 +1,184 @@
+//! The leader's loop: drain the inbox, let the engine decide, commit, then act.
+//!
+//! It has a thread of its own, whose timers are finer than the runtime's millisecond, and on which
+//! a large apply delays no heartbeat.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use quoron_consensus::{Deposed, Leadership};
+use quoron_engine::time::Now;
+use quoron_engine::{Batch, Engine, Envelope, LinkId, Order, Term};
+use quoron_proto::agent::{AttachResponse, attach_request, attach_response};
+use quoron_store::ProposalId;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::core::{Core, RETRY_PAUSE};
+
+/// Bounds how long input can hold back a due fire.
+const INPUTS_PER_ROUND: usize = 2048;
+
+/// Sends a reply. Dropping it tells the caller that the term is over.
+type Reply = Box<dyn FnOnce()>;
+
+pub enum Input {
+    Request(Box<dyn FnOnce(&mut Engine) -> Reply + Send>),
+    Attach(LinkId, UnboundedSender<AttachResponse>),
+    Said(LinkId, attach_request::Message),
+    HangUp(LinkId),
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct Inbox(mpsc::Sender<Input>);
+
+impl Inbox {
+    /// If the term is over the input is dropped, and with it the channel that its sender waits on.
+    pub fn send(&self, input: Input) {
+        drop(self.0.send(input));
+    }
+}
+
+/// Stops the loop even if the supervisor is aborted.
+struct StopOnDrop(Inbox);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.send(Input::Stop);
+    }
+}
+
+/// Runs a loop for each term that this server leads.
+pub async fn supervise(core: Arc<Core>) {
+    let mut leadership = core.leadership.clone();
+    let mut sequence = 0;
+    loop {
+        let current = leadership.borrow_and_update().clone();
+        let Leadership::Leader { term } = current else {
+            if leadership.changed().await.is_err() {
+                return;
+            }
+            continue;
+        };
+        let (sender, inputs) = mpsc::channel();
+        let stop = StopOnDrop(Inbox(sender));
+        core.inbox.send_replace(Some(stop.0.clone()));
+        let (shared, runtime) = (core.clone(), Handle::current());
+        let mut running = tokio::task::spawn_blocking(move || Loop::new(shared, runtime, term, sequence).run(&inputs));
+        let ended = tokio::select! {
+            ended = &mut running => Some(ended),
+            _ = leadership.changed() => None,
+        };
+        core.inbox.send_replace(None);
+        drop(stop);
+        let by_itself = ended.is_some();
+        let ended = match ended {
+            Some(ended) => ended,
+            None => running.await,
+        };
+        // A leader without a loop would hold the cluster still; a dead one is replaced.
+        sequence = ended.unwrap_or_else(|_| std::process::abort());
+        if by_itself {
+            drop(tokio::time::timeout(RETRY_PAUSE, leadership.changed()).await);
+        }
+    }
+}
+
+struct Loop {
+    core: Arc<Core>,
+    runtime: Handle,
+    last_proposal: ProposalId,
+    origin: Instant,
+    engine: Engine,
+    links: HashMap<LinkId, UnboundedSender<AttachResponse>>,
+}
+
+fn now(origin: Instant) -> Now {
+    let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    Now { wall: wall.as_micros() as i64, monotonic: origin.elapsed().as_micros() as i64 }
+}
+
+impl Loop {
+    fn new(core: Arc<Core>, runtime: Handle, term: u64, sequence: u64) -> Self {
+        let office = Term {
+            server: core.announcement.server.clone(),
+            servers: core.consensus.status().servers.into_iter().map(|server| server.name).collect(),
+            seed: uuid::Uuid::new_v4().as_u128(),
+            zone_data_version: quoron_schedule::zone_data_version().to_owned(),
+        };
+        let origin = Instant::now();
+        let mut engine = Engine::new(core.replica.state(), office, now(origin));
+        // Before the first fire, in case the configuration now says that there should be none.
+        if let Err(refusal) = engine.request(Envelope::default(), |draft| draft.announce(&core.announcement)) {
+            tracing::error!(%refusal, "the configured settings are refused");
+        }
+        tracing::info!(term, "leading the cluster");
+        Self { core, runtime, last_proposal: ProposalId { term, sequence }, origin, engine, links: HashMap::new() }
+    }
+
+    /// Returns the last sequence number that it used.
+    fn run(mut self, inputs: &mpsc::Receiver<Input>) -> u64 {
+        let mut wake = Instant::now();
+        loop {
+            let first = match inputs.recv_timeout(wake.saturating_duration_since(Instant::now())) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                first => first.ok(),
+            };
+            // The clock is read after the last input is taken: a lease must not count from before it was asked for.
+            let round: Vec<Input> = first.into_iter().chain(inputs.try_iter()).take(INPUTS_PER_ROUND).collect();
+            let started = Instant::now();
+            if self.round(round).is_none() {
+                break;
+            }
+            wake = started + self.engine.sleep();
+        }
+        tracing::info!(term = self.last_proposal.term, "no longer leading");
+        self.last_proposal.sequence
+    }
+
+    /// `None` ends the term.
+    fn round(&mut self, inputs: Vec<Input>) -> Option<()> {
+        self.engine.advance(now(self.origin));
+        let mut replies = Vec::new();
+        for input in inputs {
+            match input {
+                Input::Request(request) => replies.push(request(&mut self.engine)),
+                Input::Attach(link, sender) => drop(self.links.insert(link, sender)),
+                Input::Said(link, message) => self.engine.hear(link, message),
+                Input::HangUp(link) => {
+                    self.links.remove(&link);
+                    self.engine.hang_up(link);
+                }
+                Input::Stop => return None,
+            }
+        }
+        let Batch { changes, orders } = self.engine.settle();
+        if !(changes.is_empty() && orders.is_empty() && replies.is_empty()) {
+            self.commit(changes).ok()?;
+            orders.into_iter().for_each(|order| self.deliver(order));
+            replies.into_iter().for_each(|reply| reply());
+        }
+        Some(())
+    }
+
+    fn commit(&mut self, changes: Vec<quoron_proto::internal::Change>) -> Result<(), Deposed> {
+        if changes.is_empty() {
+            return self.runtime.block_on(self.core.consensus.confirm(self.last_proposal.term));
+        }
+        self.last_proposal.sequence += 1;
+        self.core.replica.expect(self.last_proposal, self.engine.state().clone());
+        self.runtime.block_on(self.core.consensus.propose(self.last_proposal, changes))
+    }
+
+    fn deliver(&mut self, Order { link, message }: Order) {
+        let closes = matches!(message, attach_response::Message::Rejection(_));
+        if let Some(sender) = self.links.get(&link) {
+            drop(sender.send(AttachResponse { message: Some(message) }));
+        }
+        if closes {
+            self.links.remove(&link);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The gRPC services. They run on the leader, and only turn calls into reads and engine requests.
+
+mod cluster;
+mod output;
+mod peers;
+mod runs;
+mod tasks;
+
+use std::sync::Arc;
+
+use prost::Name;
+use quoron_consensus::Leadership;
+use quoron_engine::Envelope;
+use quoron_proto::MAX_REQUEST_BYTES;
+use quoron_proto::agent::link_service_server::LinkServiceServer;
+use quoron_proto::internal::peer_service_server::PeerServiceServer;
+use quoron_proto::reflect::API_DESCRIPTORS;
+use quoron_proto::v1::cluster_service_server::ClusterServiceServer;
+use quoron_proto::v1::run_service_server::RunServiceServer;
+use quoron_proto::v1::task_service_server::TaskServiceServer;
+use quoron_proto::v1::{cluster_service_server, run_service_server, task_service_server};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use crate::core::Core;
+use crate::gate::FORWARD_ID;
+
+/// The empty name stands for the whole server.
+const HEALTH_NAMES: [&str; 4] =
+    ["", task_service_server::SERVICE_NAME, run_service_server::SERVICE_NAME, cluster_service_server::SERVICE_NAME];
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+struct Api(Arc<Core>);
+
+pub fn routes(core: &Arc<Core>, background: &mut JoinSet<()>) -> Routes {
+    let api = Api(core.clone());
+    let (reporter, health) = tonic_health::server::health_reporter();
+    background.spawn(report_health(reporter, core.leadership.clone()));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(API_DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    Routes::new(TaskServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(RunServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ClusterServiceServer::new(api.clone()))
+        .add_service(LinkServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(PeerServiceServer::new(api))
+        .add_service(core.consensus.service())
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the descriptors were checked by the build"))
+        .add_service(reflection().build_v1alpha().expect("the descriptors were checked by the build"))
+        .prepare()
+}
+
+/// A server is healthy while it knows of a leader.
+async fn report_health(reporter: HealthReporter, mut leadership: watch::Receiver<Leadership>) {
+    loop {
+        let led = !matches!(*leadership.borrow_and_update(), Leadership::Unknown);
+        for name in HEALTH_NAMES {
+            reporter
+                .set_service_status(name, if led { ServingStatus::Serving } else { ServingStatus::NotServing })
+                .await;
+        }
+        if leadership.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Takes a changing request apart. `common` picks its `request_id` and `validate_only`.
+fn open<R: Name>(request: Request<R>, common: impl FnOnce(&R) -> (&String, bool)) -> (Envelope, R) {
+    let (metadata, _, request) = request.into_parts();
+    let (id, validate_only) = common(&request);
+    let forward_id = metadata.get(FORWARD_ID).and_then(|id| id.to_str().ok()).unwrap_or_default();
+    (Envelope::new(&request, if id.is_empty() { forward_id } else { id }, validate_only), request)
+}

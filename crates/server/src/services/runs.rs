@@ -1,0 +1,56 @@
+//! `RunService`.
+
+use futures::stream::BoxStream;
+use quoron_proto::v1::run_service_server::RunService;
+use quoron_proto::v1::{
+    CancelRunRequest, GetRunRequest, ListRunsRequest, ListRunsResponse, ReadOutputRequest, ReadOutputResponse, Run,
+    RunTasksRequest, RunTasksResponse, TruncateJournalsRequest, TruncateJournalsResponse, WaitRunRequest,
+};
+use tonic::{Request, Response, Status};
+
+use super::{Api, Reply, open, output};
+use crate::status::refused;
+
+#[tonic::async_trait]
+impl RunService for Api {
+    type ReadOutputStream = BoxStream<'static, Result<ReadOutputResponse, Status>>;
+
+    async fn run_tasks(&self, request: Request<RunTasksRequest>) -> Reply<RunTasksResponse> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.run_tasks(&request)).await
+    }
+
+    async fn cancel_run(&self, request: Request<CancelRunRequest>) -> Reply<Run> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.cancel_run(&request)).await
+    }
+
+    async fn get_run(&self, request: Request<GetRunRequest>) -> Reply<Run> {
+        let (state, request) = (self.0.read().await?, request.into_inner());
+        let run = state.find_run(&request.task, request.number).map_err(refused)?;
+        self.0.with_journal(move |journal| state.get_run(journal, &run)).await.map(Response::new)
+    }
+
+    async fn wait_run(&self, request: Request<WaitRunRequest>) -> Reply<Run> {
+        let request = request.into_inner();
+        let run = self.0.read().await?.find_run(&request.task, request.number).map_err(refused)?;
+        let state = self.0.wait_for(|state| !state.is_live(&run)).await?;
+        self.0.with_journal(move |journal| state.get_run(journal, &run)).await.map(Response::new)
+    }
+
+    async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
+        let state = self.0.read().await?;
+        self.0.with_journal(move |journal| state.list_runs(journal, request.get_ref())).await.map(Response::new)
+    }
+
+    async fn read_output(&self, request: Request<ReadOutputRequest>) -> Reply<Self::ReadOutputStream> {
+        let request = request.into_inner();
+        let run = self.0.read().await?.find_run(&request.task, request.number).map_err(refused)?;
+        Ok(Response::new(output::stream(self.0.clone(), run, request.follow)))
+    }
+
+    async fn truncate_journals(&self, request: Request<TruncateJournalsRequest>) -> Reply<TruncateJournalsResponse> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.truncate_journals(&request)).await
+    }
+}

@@ -1,0 +1,66 @@
+//! `TaskService`.
+
+use quoron_engine::validate;
+use quoron_proto::v1::task_service_server::TaskService;
+use quoron_proto::v1::{
+    ActivateTaskRequest, ApplyTasksRequest, ApplyTasksResponse, ChangeTasksRequest, ChangeTasksResponse,
+    CreateTaskRequest, DeactivateTaskRequest, DeleteTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse,
+    Task, UpdateTaskRequest,
+};
+use tonic::{Request, Response};
+
+use super::{Api, Reply, open};
+use crate::core::off_thread;
+use crate::status::refused;
+
+#[tonic::async_trait]
+impl TaskService for Api {
+    async fn create_task(&self, request: Request<CreateTaskRequest>) -> Reply<Task> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        let checked = validate::task(request.task).map_err(refused)?;
+        self.0.write(envelope, |draft| draft.create_task(checked)).await
+    }
+
+    async fn get_task(&self, request: Request<GetTaskRequest>) -> Reply<Task> {
+        self.0.read().await?.get_task(&request.get_ref().name).map(Response::new).map_err(refused)
+    }
+
+    async fn list_tasks(&self, request: Request<ListTasksRequest>) -> Reply<ListTasksResponse> {
+        let state = self.0.read().await?;
+        off_thread(move || state.list_tasks(request.get_ref())).await.map(Response::new)
+    }
+
+    async fn update_task(&self, request: Request<UpdateTaskRequest>) -> Reply<Task> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, |draft| draft.update_task(request)).await
+    }
+
+    async fn delete_task(&self, request: Request<DeleteTaskRequest>) -> Reply<()> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.delete_task(&request.name, &request.etag)).await
+    }
+
+    async fn activate_task(&self, request: Request<ActivateTaskRequest>) -> Reply<Task> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.set_task_active(&request.name, &request.etag, true)).await
+    }
+
+    async fn deactivate_task(&self, request: Request<DeactivateTaskRequest>) -> Reply<Task> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.set_task_active(&request.name, &request.etag, false)).await
+    }
+
+    async fn apply_tasks(&self, request: Request<ApplyTasksRequest>) -> Reply<ApplyTasksResponse> {
+        let (envelope, checked) = off_thread(|| {
+            let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+            Ok((envelope, validate::apply(request)?))
+        })
+        .await?;
+        self.0.write(envelope, |draft| draft.apply_tasks(checked)).await
+    }
+
+    async fn change_tasks(&self, request: Request<ChangeTasksRequest>) -> Reply<ChangeTasksResponse> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.change_tasks(&request)).await
+    }
+}

@@ -1,0 +1,67 @@
+//! The one place where errors become gRPC statuses.
+
+use std::collections::HashMap;
+
+use quoron_engine::{Reason, Refusal};
+use quoron_proto::{ERROR_DOMAIN, MAX_REQUEST_BYTES};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+/// Errors travel in headers, twice over and encoded, and some clients take only 8 KiB of those.
+const MAX_PROBLEMS_BYTES: usize = 1400;
+
+fn status(code: Code, reason: &str, message: impl Into<String>, mut details: ErrorDetails) -> Status {
+    details.set_error_info(reason, ERROR_DOMAIN, HashMap::new());
+    Status::with_error_details(code, message, details)
+}
+
+pub fn refused(mut refusal: Refusal) -> Status {
+    let (code, reason) = match refusal.reason {
+        Reason::InvalidRequest => (Code::InvalidArgument, "INVALID_REQUEST"),
+        Reason::TaskNotFound => (Code::NotFound, "TASK_NOT_FOUND"),
+        Reason::RunNotFound => (Code::NotFound, "RUN_NOT_FOUND"),
+        Reason::TaskExists => (Code::AlreadyExists, "TASK_EXISTS"),
+        Reason::EtagMismatch => (Code::Aborted, "ETAG_MISMATCH"),
+        Reason::NotPossibleNow => (Code::FailedPrecondition, "NOT_POSSIBLE_NOW"),
+        Reason::LimitReached => (Code::ResourceExhausted, "LIMIT_REACHED"),
+        Reason::StorageFailed => (Code::Internal, "STORAGE_FAILED"),
+    };
+    let mut bytes = 0;
+    let fitting = refusal.problems.iter().take_while(|problem| {
+        let fits = bytes < MAX_PROBLEMS_BYTES;
+        bytes += problem.field.len() + problem.message.len();
+        fits
+    });
+    let left_out = refusal.problems.split_off(fitting.count()).len();
+    let mut details = ErrorDetails::new();
+    for problem in &refusal.problems {
+        details.add_bad_request_violation(&problem.field, &problem.message);
+    }
+    let more =
+        if left_out > 0 { format!("\nand {left_out} more; `quoron apply` lists them all") } else { String::new() };
+    status(code, reason, format!("{refusal}{more}"), details)
+}
+
+pub fn unauthenticated(message: &str) -> Status {
+    status(Code::Unauthenticated, "UNAUTHENTICATED", message, ErrorDetails::new())
+}
+
+pub fn no_leader() -> Status {
+    let message = "the cluster has no leader; it needs a majority of its servers to be up and to reach each other";
+    status(Code::Unavailable, "NO_LEADER", message, ErrorDetails::new())
+}
+
+pub fn leader_changed() -> Status {
+    let message = "the leader changed during the call; repeat it, with the same `request_id` if it changes anything";
+    status(Code::Unavailable, "LEADER_CHANGED", message, ErrorDetails::new())
+}
+
+pub fn overloaded(limit: usize) -> Status {
+    let message = format!("the server is at its limit of {limit} changes in flight; try again");
+    status(Code::ResourceExhausted, "OVERLOADED", message, ErrorDetails::new())
+}
+
+pub fn unreadable_request() -> Status {
+    let message = format!("the request was cut off, or is past the limit of {MAX_REQUEST_BYTES} bytes");
+    status(Code::ResourceExhausted, "LIMIT_REACHED", message, ErrorDetails::new())
+}
