@@ -1,4 +1,8 @@
-//! The `quoron` program as a library: its command line and its configuration.
+//! The `quoron` program as a library: its command line, its configuration and a whole node.
 
 pub mod cli;
 pub mod config;
+mod node;
+
+pub use node::Node;
+pub use quoron_agent::watchdog_hook;

@@ -1,3 +1,4 @@
 fn main() -> std::process::ExitCode {
+    quoron::watchdog_hook();
     quoron::cli::main()
 }

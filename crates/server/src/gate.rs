@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
 use quoron_consensus::Leadership;
 use quoron_proto::MAX_REQUEST_BYTES;
 use tokio::sync::watch;
@@ -21,7 +22,7 @@ use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
 use crate::core::{Core, LEADER_WAIT, RETRY_PAUSE};
-use crate::{auth, status};
+use crate::{auth, link, status};
 
 /// Marks a call that a server has passed on.
 pub const HOP: &str = "quoron-hop";
@@ -67,6 +68,24 @@ fn is_unavailable(response: &Response<Body>) -> bool {
     response.headers().get("grpc-status").is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::Unavailable)
 }
 
+/// The leader's response, ended with a status that invites a retry if that leader dies or is replaced meanwhile.
+fn relayed(mut response: Response<Body>, mut leadership: watch::Receiver<Leadership>) -> Response<Body> {
+    response.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+    if response.headers().contains_key("grpc-status") {
+        return response;
+    }
+    response.map(|body| {
+        let frames = link::until_error(BodyStream::new(body)).take_until(async move { leadership.changed().await });
+        let broken = futures::stream::once(async {
+            let mut trailers = http::HeaderMap::new();
+            drop(status::leader_changed().add_header(&mut trailers));
+            http_body::Frame::trailers(trailers)
+        });
+        // The first trailers end the response, so the second are sent only if the leader's never came.
+        Body::new(StreamBody::new(frames.chain(broken).map(Ok::<_, Infallible>)))
+    })
+}
+
 impl Gate {
     pub fn new(core: Arc<Core>, routes: Routes) -> Self {
         Self { core, routes }
@@ -108,10 +127,7 @@ impl Gate {
             let sent = Instant::now();
             let response = match leader {
                 Leadership::Follower { channel, .. } => tokio::select! {
-                    response = channel.oneshot(request) => response.ok().map(|mut response| {
-                        response.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
-                        response
-                    }),
+                    response = channel.oneshot(request) => response.ok().map(|response| relayed(response, leadership.clone())),
                     _ = leadership.changed() => None,
                 },
                 _ => Some(self.serve(request).await),

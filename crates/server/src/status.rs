@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use quoron_engine::{Reason, Refusal};
+use quoron_engine::{Problem, Reason, Refusal};
 use quoron_proto::{ERROR_DOMAIN, MAX_REQUEST_BYTES};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -32,14 +32,15 @@ pub fn refused(mut refusal: Refusal) -> Status {
         bytes += problem.field.len() + problem.message.len();
         fits
     });
-    let left_out = refusal.problems.split_off(fitting.count()).len();
+    let left_out = refusal.problems.split_off(fitting.count());
+    if let Some(next) = left_out.first() {
+        refusal.problems.push(Problem::new(&next.field, format!("{} more problems, from here on", left_out.len())));
+    }
     let mut details = ErrorDetails::new();
     for problem in &refusal.problems {
         details.add_bad_request_violation(&problem.field, &problem.message);
     }
-    let more =
-        if left_out > 0 { format!("\nand {left_out} more; `quoron apply` lists them all") } else { String::new() };
-    status(code, reason, format!("{refusal}{more}"), details)
+    status(code, reason, refusal.to_string(), details)
 }
 
 pub fn unauthenticated(message: &str) -> Status {

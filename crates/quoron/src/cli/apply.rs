@@ -59,7 +59,13 @@ pub fn read_task_files(paths: &[PathBuf]) -> Result<TaskFile> {
         }
     }
     let sources = files.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-    quoron_taskfile::parse(&sources).map_err(|problems| refusal(problems.0.iter().map(ToString::to_string).collect()))
+    let file = quoron_taskfile::parse(&sources)
+        .map_err(|problems| refusal(problems.0.iter().map(ToString::to_string).collect()))?;
+    // The server checks too, but a gRPC error has room for only so many problems.
+    match quoron_engine::validate::apply(file.request.clone())?.problems() {
+        [] => Ok(file),
+        problems => Err(refusal(problems.iter().map(|found| located(&file, &found.field, &found.message)).collect())),
+    }
 }
 
 /// Subfolders count: pruning would delete the tasks of one that was passed over.
@@ -103,11 +109,12 @@ fn with_lines(error: quoron_client::Error, file: &TaskFile) -> anyhow::Error {
     if violations.is_empty() {
         return error.into();
     }
-    let lines = violations.iter().map(|violation| {
-        let place = file.locate(&violation.field).map(|place| format!("{place}: ")).unwrap_or_default();
-        format!("{place}{}: {}", violation.field, violation.description)
-    });
-    refusal(lines.collect())
+    refusal(violations.iter().map(|found| located(file, &found.field, &found.description)).collect())
+}
+
+fn located(file: &TaskFile, field: &str, message: &str) -> String {
+    let place = file.locate(field).map(|place| format!("{place}: ")).unwrap_or_default();
+    format!("{place}{field}: {message}")
 }
 
 fn report(response: &ApplyTasksResponse, dry_run: bool) -> Result<String> {

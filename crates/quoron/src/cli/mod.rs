@@ -7,6 +7,7 @@ mod journal;
 mod logs;
 mod next;
 mod print;
+mod serve;
 mod session;
 mod targets;
 mod tasks;
@@ -19,7 +20,6 @@ use quoron_client::Error;
 use quoron_proto::v1::TaskAction;
 use tonic::Code;
 
-pub use apply::read_task_files;
 use session::Session;
 
 /// What a shell reports for a program that a closed pipe has ended.
@@ -37,6 +37,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(Box<crate::config::ServeArgs>),
     /// Create and update the tasks of files: all of them or none
     Apply(apply::Apply),
     /// Print tasks as a file that applies with no change
@@ -75,7 +76,9 @@ enum Command {
     #[command(subcommand)]
     Token(cluster::TokenCommand),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process was started with.
@@ -96,6 +99,7 @@ pub fn main() -> ExitCode {
 fn execute(Cli { command, session }: Cli) -> Result<()> {
     let session = &session;
     match command {
+        Command::Serve(args) => serve::serve(&args),
         Command::Apply(command) => block_on(command.execute(session)),
         Command::Export(command) => block_on(command.execute(session)),
         Command::List(command) => block_on(command.execute(session)),

@@ -1,0 +1,132 @@
+//! A whole node: a server and its embedded agent, which know each other only through the agent's link.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, anyhow};
+use futures::future::BoxFuture;
+use prost::Message;
+use quoron_agent::{Agent, Connector, Link};
+use quoron_proto::v1::ApplyTasksRequest;
+use quoron_server::{RaftConfig, Server};
+use sha2::{Digest, Sha256};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Config, Secret};
+
+/// A node that is listening. Nothing executes on it until [`Node::run`].
+pub struct Node {
+    server: Server,
+    agent: Option<Agent>,
+    address: SocketAddr,
+}
+
+struct Embedded(Server);
+
+impl Connector for Embedded {
+    fn connect(&self) -> BoxFuture<'_, Result<Link, String>> {
+        Box::pin(async {
+            let link = self.0.link().await.map_err(|status| status.message().to_owned())?;
+            Ok(Link { sender: link.sender, receiver: link.receiver })
+        })
+    }
+}
+
+impl Node {
+    /// Whatever can be refused is checked before the data folder's contents are touched.
+    pub async fn start(config: &Config) -> Result<Self> {
+        quoron_engine::validate::settings("scheduler", &config.scheduler)?;
+        let listen = config.server.listen;
+        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let address = listener.local_addr()?;
+        let secret = config.secret()?;
+        let agent = match config.agent.enabled {
+            true => Some(Agent::open(agent_config(config, &secret)).await?),
+            false => None,
+        };
+        let server = quoron_server::Config { raft: raft_config(config, address, &secret), settings: config.scheduler };
+        let server = Server::start(server, listener).await?;
+        tracing::info!(name = config.server.name, %address, data_dir = %config.server.data_dir.display(), "listening");
+        Ok(Self { server, agent, address })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Works until `stop` resolves or something fails, and then stops cleanly.
+    /// `tasks` are applied unless the cluster has applied this very content before.
+    pub async fn run(self, tasks: Option<ApplyTasksRequest>, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { server, agent, .. } = self;
+        let stopping = CancellationToken::new();
+        let (connector, agent_stopping) = (Embedded(server.clone()), stopping.clone());
+        let working = tokio::spawn(async move {
+            // An agent that fails takes the node with it, so that whatever supervises the node notices.
+            let _stop_node = agent_stopping.clone().drop_guard();
+            match agent {
+                Some(agent) => agent.run(connector, agent_stopping).await,
+                None => {
+                    agent_stopping.cancelled().await;
+                    Ok(())
+                }
+            }
+        });
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            () = stopping.cancelled() => Ok(()),
+            error = server.failed() => Err(error.into()),
+            Err(error) = introduce(&server, tasks) => Err(error),
+        };
+        tracing::info!("stopping");
+        // The lead goes first: the agent's last reports then have a leader that stays.
+        server.hand_over().await;
+        stopping.cancel();
+        let worked = working.await;
+        let closed = server.shutdown().await;
+        outcome?;
+        worked??;
+        Ok(closed?)
+    }
+}
+
+async fn introduce(server: &Server, tasks: Option<ApplyTasksRequest>) -> Result<()> {
+    server.announce().await.map_err(|status| anyhow!("the configured settings are refused: {}", status.message()))?;
+    if let Some(mut request) = tasks {
+        // Of the tasks, not the file: a new comment or line ending is no new content.
+        request.content_id = Sha256::digest(request.encode_to_vec()).iter().map(|byte| format!("{byte:02x}")).collect();
+        let applied = server.apply_tasks(&request).await;
+        let applied = applied.map_err(|status| anyhow!("the task file is refused:\n{}", status.message()))?;
+        if applied.already_applied {
+            tracing::info!("the task file was applied before");
+        } else {
+            tracing::info!(applied.created, applied.updated, applied.unchanged, "applied the task file");
+        }
+    }
+    tracing::info!("ready");
+    Ok(())
+}
+
+fn raft_config(config: &Config, address: SocketAddr, secret: &Secret) -> RaftConfig {
+    let (server, raft) = (&config.server, &config.raft);
+    let defaults = RaftConfig::new(&server.name, address.to_string(), &server.data_dir, secret.expose());
+    RaftConfig {
+        peers: server.peers.iter().map(|peer| (peer.name.clone(), peer.address.clone())).collect(),
+        heartbeat: raft.heartbeat.unwrap_or(defaults.heartbeat),
+        election_timeout: raft.election_timeout.unwrap_or(defaults.election_timeout),
+        snapshot_after_entries: raft.snapshot_after_entries.unwrap_or(defaults.snapshot_after_entries),
+        ..defaults
+    }
+}
+
+fn agent_config(config: &Config, secret: &Secret) -> quoron_agent::Config {
+    let defaults = quoron_agent::Config::new(&config.server.name, config.server.data_dir.join("agent"));
+    quoron_agent::Config {
+        lease: config.agent.lease.unwrap_or(defaults.lease),
+        kill_grace: config.agent.kill_grace.unwrap_or(defaults.kill_grace),
+        stop_wait: config.agent.stop_wait.unwrap_or(defaults.stop_wait),
+        max_connections: config.agent.max_connections.unwrap_or(defaults.max_connections),
+        datasources: config.datasources.iter().map(|(name, url)| (name.clone(), url.expose().to_owned())).collect(),
+        hidden: vec![secret.expose().to_owned()],
+        ..defaults
+    }
+}
