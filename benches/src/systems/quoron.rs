@@ -1,0 +1,127 @@
+//! Quoron, through the client that its users have.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use chrono::{SecondsFormat, SubsecRound, TimeDelta, Utc};
+use quoron_client::Client;
+use quoron_proto::v1::{ApplyTasksRequest, Counts, CreateTaskRequest, Task};
+use quoron_tests::{Cluster, Process, Sandbox, wait_for};
+
+use super::{Replicated, SERVERS, Writer};
+use crate::clock::{Time, sleep_until};
+use crate::figures::Subject;
+use crate::jobs::{Recorder, lateness};
+use crate::workloads::Scale;
+
+/// How long after the last fire the benchmark stays off the processors.
+const QUIET: TimeDelta = TimeDelta::milliseconds(200);
+
+impl Replicated for Cluster {
+    const SUBJECT: Subject = Subject::Quoron;
+    type Writer = Client;
+
+    fn start() -> Result<Self> {
+        Ok(Cluster::builder(SERVERS).start())
+    }
+
+    fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    fn term(&self) -> Result<u64> {
+        Ok(self.status().term)
+    }
+
+    fn leader(&mut self) -> Result<&mut Process> {
+        let name = self.status().leader;
+        Ok(self.server_mut(&name))
+    }
+
+    fn writer(&self) -> Result<Client> {
+        Ok(self.client())
+    }
+
+    fn surviving_writer(&self) -> Result<Client> {
+        Ok(self.client())
+    }
+
+    fn names(&self) -> Result<HashSet<String>> {
+        Ok(self.tasks().into_iter().map(|task| task.name).collect())
+    }
+}
+
+impl Writer for Client {
+    async fn create(&self, task: Task) -> Result<()> {
+        self.create_task(CreateTaskRequest { task: Some(task), ..Default::default() }).await?;
+        Ok(())
+    }
+}
+
+/// Creates all of the tasks in one call.
+pub fn apply(cluster: &Cluster, tasks: Vec<Task>) -> Result<()> {
+    let count = tasks.len();
+    let reply = cluster.call(|client| client.apply_tasks(ApplyTasksRequest { tasks, ..Default::default() }))?;
+    ensure!(reply.created as usize == count, "an apply of {count} new tasks created {}", reply.created);
+    Ok(())
+}
+
+/// Jobs that fire once each, at even gaps.
+pub struct Fires {
+    pub jobs: Range<u32>,
+    first: Time,
+    gap: TimeDelta,
+}
+
+impl Fires {
+    /// Plans the first fire far enough ahead for the servers to have come to rest.
+    pub fn plan(scale: Scale, jobs: Range<u32>, gap: TimeDelta) -> Self {
+        Self { jobs, first: (Utc::now() + TimeDelta::seconds(scale.pick(1, 2))).trunc_subsecs(3), gap }
+    }
+
+    pub fn due(&self, job: u32) -> Time {
+        self.first + self.gap * (job - self.jobs.start).cast_signed()
+    }
+
+    pub fn task_name(job: u32) -> String {
+        format!("job-{job}")
+    }
+
+    pub fn schedule(&self, cluster: &Cluster, recorder: &impl Recorder) -> Result<()> {
+        let task = |job| Task {
+            name: Self::task_name(job),
+            schedule: format!("@at {}", self.due(job).to_rfc3339_opts(SecondsFormat::Millis, true)),
+            steps: vec![recorder.step(job)],
+            ..Task::default()
+        };
+        apply(cluster, self.jobs.clone().map(task).collect())?;
+        ensure!(Utc::now() < self.first, "the jobs were due before they were stored: is the machine busy?");
+        Ok(())
+    }
+
+    /// Waits until nothing is left to run, and checks that each job's journal counts one success and nothing else.
+    pub fn finish(&self, cluster: &Cluster) -> Result<()> {
+        sleep_until(self.due(self.jobs.end - 1) + QUIET);
+        wait_for("all runs to end", || {
+            let status = cluster.status();
+            status.running + status.queued == 0
+        });
+        let names: HashSet<_> = self.jobs.clone().map(Self::task_name).collect();
+        for task in cluster.tasks().into_iter().filter(|task| names.contains(&task.name)) {
+            let counts = task.status.and_then(|status| status.counts);
+            let once = Counts { succeeded: 1, ..Counts::default() };
+            ensure!(counts == Some(once), "{} did not succeed once: {:?}", task.name, cluster.runs(&task.name));
+        }
+        Ok(())
+    }
+
+    /// Runs the jobs on a healthy cluster, and returns how many milliseconds late each started.
+    pub fn measure(&self, cluster: &Cluster, recorder: &impl Recorder) -> Result<Vec<f64>> {
+        cluster.without_election(|| {
+            self.schedule(cluster, recorder)?;
+            self.finish(cluster)
+        })?;
+        lateness(&recorder.starts(&self.jobs)?, self.jobs.clone(), |job| self.due(job))
+    }
+}
