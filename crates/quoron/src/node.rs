@@ -46,6 +46,10 @@ impl Node {
         };
         let server = quoron_server::Config { raft: raft_config(config, address, &secret), settings: config.scheduler };
         let server = Server::start(server, listener).await?;
+        if let Err(error) = config.keep_secret(&secret) {
+            server.shutdown().await?;
+            return Err(error);
+        }
         tracing::info!(name = config.server.name, %address, data_dir = %config.server.data_dir.display(), "listening");
         Ok(Self { server, agent, address })
     }

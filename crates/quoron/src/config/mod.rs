@@ -103,11 +103,14 @@ impl Config {
         })
     }
 
-    /// The cluster's secret. A lone server that was given none keeps one in its data folder, which this makes on
-    /// first use: call it once the port is bound, and before anything else makes that folder with a wider mode.
+    /// The cluster's secret. A lone server that was given none has one in its data folder, or else draws a new one.
     pub fn secret(&self) -> Result<Secret> {
-        secret::create_private_folder(&self.server.data_dir)?;
-        self.secret.clone().map_or_else(|| secret::read_or_create(&self.server.data_dir), Ok)
+        self.secret.clone().map_or_else(|| secret::read_or_draw(&self.server.data_dir), Ok)
+    }
+
+    /// Saves a secret that was drawn. Call it with the data folder locked, so that a refused start leaves none there.
+    pub fn keep_secret(&self, secret: &Secret) -> Result<()> {
+        if self.secret.is_some() { Ok(()) } else { secret::keep(&self.server.data_dir, secret) }
     }
 }
 

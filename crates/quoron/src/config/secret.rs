@@ -1,9 +1,8 @@
 //! Where servers and clients find the cluster's secret.
 
 use std::fmt;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -83,28 +82,29 @@ pub fn client_token(locations: &Locations, environment: &Environment, local: boo
     path.filter(|path| path.try_exists().unwrap_or(true)).map(|path| read(&path)).transpose()
 }
 
-pub(super) fn create_private_folder(folder: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    created.with_context(|| format!("cannot make the data folder {}", folder.display()))
-}
-
-pub(super) fn read_or_create(data_dir: &Path) -> Result<Secret> {
+pub(super) fn read_or_draw(data_dir: &Path) -> Result<Secret> {
     let path = data_dir.join(FILE_NAME);
-    if !path.exists() {
-        create(data_dir, &path).with_context(|| format!("cannot write the secret file {}", path.display()))?;
+    if path.exists() {
+        return read(&path);
     }
-    read(&path)
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(io::Error::other).context("cannot draw a secret")?;
+    Ok(Secret(random.map(|byte| format!("{byte:02x}")).concat()))
 }
 
-fn create(folder: &Path, path: &Path) -> io::Result<()> {
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(io::Error::other)?;
+pub(super) fn keep(data_dir: &Path, secret: &Secret) -> Result<()> {
+    let path = data_dir.join(FILE_NAME);
+    if path.exists() {
+        return Ok(());
+    }
+    write(data_dir, &path, secret).with_context(|| format!("cannot write the secret file {}", path.display()))
+}
+
+fn write(folder: &Path, path: &Path, secret: &Secret) -> io::Result<()> {
     // A temporary file has mode 0600 from the start.
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", random.map(|byte| format!("{byte:02x}")).concat())?;
+    writeln!(file, "{}", secret.expose())?;
     file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
-        _ => File::open(folder)?.sync_all(),
-    }
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
 }
