@@ -1,6 +1,7 @@
 //! The handle that the server uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use openraft::ReadPolicy;
@@ -15,9 +16,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::network::{Dialer, Network};
-use crate::node::{Node, RETRY_PAUSE};
+use crate::node::Node;
 use crate::{Config, Deposed, Error, Leadership, Observer, PeerService, ProposalId, Reader, Status};
 use crate::{founding, status, wire};
+
+/// The pause before openraft is asked again for something that it refused for now.
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// One server's part in the cluster. Dropping the last clone stops it, but only `shutdown` closes it cleanly.
 #[derive(Clone)]

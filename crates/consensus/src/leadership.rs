@@ -9,7 +9,7 @@ use tonic::transport::Channel;
 
 use crate::Error;
 use crate::network::Lane;
-use crate::node::{Node, RETRY_PAUSE};
+use crate::node::Node;
 
 /// After this many election timeouts without a quorum, or without a word from the leader, nobody is known to lead.
 const PATIENCE_TIMEOUTS: u32 = 20;
@@ -157,6 +157,6 @@ fn silence(node: &Node) -> Duration {
 async fn settle(node: &Node, period: Duration) {
     let _no_proposal = node.proposing.lock().await;
     while node.raft.write_blank().await.is_err() {
-        tokio::time::sleep(RETRY_PAUSE.max(period / 8)).await;
+        tokio::time::sleep(period / 8).await;
     }
 }

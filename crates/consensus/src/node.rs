@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use quoron_store::types::Types;
 use quoron_store::{Machine, Store};
@@ -11,9 +10,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::network::Network;
 use crate::{Config, Error, Leadership, founding, leadership};
-
-/// The pause before openraft is asked again for something that it refused for now.
-pub const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Node {
     pub config: Config,

@@ -28,7 +28,7 @@ const BUFFER_BYTES: usize = 64 << 20;
 
 struct Buffer {
     /// `None` once closed.
-    disk: Option<sled::Db>,
+    disk: Option<Arc<sled::Db>>,
     newest: Layer,
     /// Oldest first. The first may be partly in sled.
     frozen: VecDeque<Arc<Layer>>,
@@ -44,8 +44,10 @@ impl Buffer {
         self.unpinned.push_back(mem::replace(&mut self.pin, mpsc::channel()).1);
     }
 
+    /// Leaves out the largest frozen layer, so that one huge proposal does not stall those behind it.
     fn bytes(&self) -> usize {
-        self.frozen.iter().map(|layer| layer.bytes()).sum::<usize>() + self.newest.bytes()
+        let frozen = self.frozen.iter().map(|layer| layer.bytes());
+        frozen.clone().sum::<usize>() - frozen.max().unwrap_or(0) + self.newest.bytes()
     }
 
     /// A view of the frozen layers.
@@ -68,6 +70,7 @@ pub struct State {
 impl State {
     pub fn open(folder: &Path) -> io::Result<Arc<State>> {
         let disk = sled::Config::new().path(folder).cache_capacity(SLED_CACHE_BYTES).flush_every_ms(None).open()?;
+        let disk = Arc::new(disk);
         let state = Arc::new(State {
             buffer: Mutex::new(Buffer {
                 disk: Some(disk.clone()),
@@ -110,6 +113,9 @@ impl State {
         if was_empty || buffer.newest.bytes() >= LAYER_BYTES {
             self.changed.notify_all();
         }
+        if buffer.newest.bytes() + LAYER_BYTES >= BUFFER_BYTES {
+            buffer.freeze();
+        }
         Ok(())
     }
 
@@ -142,11 +148,12 @@ impl State {
         buffer.freeze();
         self.changed.notify_all();
         drop(buffer);
-        if let Some(writer) = self.writer.lock().take() {
-            writer.join().map_err(|_| io::Error::other("sled panicked"))?;
-        }
-        self.buffer.lock().disk = None;
-        self.health()
+        let joined = self.writer.lock().take().map_or(Ok(()), JoinHandle::join);
+        let disk = self.buffer.lock().disk.take();
+        // Dropping sled flushes it, and after a failed write that flush never returns.
+        self.guard(joined.map_err(|_| io::Error::other("sled panicked")))
+            .and(self.health())
+            .inspect_err(|_| mem::forget(disk))
     }
 
     fn write_behind(&self, disk: &sled::Db) {

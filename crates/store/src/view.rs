@@ -15,7 +15,7 @@ pub type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + 'a>;
 pub type Pin = mpsc::Sender<Infallible>;
 
 pub struct View {
-    pub disk: sled::Db,
+    pub disk: Arc<sled::Db>,
     /// Oldest first.
     pub layers: Vec<Arc<Layer>>,
     pub _pin: Pin,

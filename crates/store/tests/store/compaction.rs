@@ -65,6 +65,18 @@ async fn a_snapshot_shows_one_moment_and_replaces_all_of_another_store() {
 }
 
 #[tokio::test]
+async fn a_proposal_larger_than_the_buffer_does_not_stall_the_next() {
+    let folder = tempdir().unwrap();
+    let driver = Driver::open(folder.path()).await.unwrap();
+    // Keeps everything out of sled for as long as it lives.
+    let _builder = driver.store.machine().get_snapshot_builder().await;
+    driver.propose((0..17).map(|key| put(&[key], vec![key; 4 << 20])).collect()).await;
+    let next = driver.propose(vec![put(b"next", "value")]);
+    tokio::time::timeout(std::time::Duration::from_secs(60), next).await.unwrap();
+    assert_eq!(driver.store.reader().get(b"next").unwrap().unwrap(), "value");
+}
+
+#[tokio::test]
 async fn compaction_is_due_by_entries_and_by_bytes() {
     let folder = tempdir().unwrap();
     let driver = Driver::open(folder.path()).await.unwrap();

@@ -89,6 +89,18 @@ async fn corruption_that_shows_on_a_read_fails_the_store_and_leads_to_a_rebuild(
 }
 
 #[tokio::test]
+async fn a_failed_write_to_sled_fails_the_store_which_still_closes() {
+    let folder = filled().await;
+    let driver = Driver::open(folder.path()).await.unwrap();
+    fs::remove_dir_all(folder.path().join("state")).unwrap();
+    // sled gives a value this large a file of its own.
+    driver.propose(vec![put(b"large", vec![1; 9 << 20])]).await;
+    assert!(driver.store.failed().await.contains("No such file"));
+    assert!(driver.store.close().is_err());
+    assert_eq!(Driver::open(folder.path()).await.unwrap().content().len(), usize::from(KEYS) + 1);
+}
+
+#[tokio::test]
 async fn a_torn_tail_is_cut() {
     let tears: [(Damage, u8); 5] = [
         (|bytes| bytes.truncate(bytes.len() - 5), KEYS - 1),
