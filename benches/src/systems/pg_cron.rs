@@ -1,15 +1,16 @@
 //! pg_cron, in both of its modes.
 //!
-//! Before version 1.5 it fires only on the minute. So for each sample the server is started with libfaketime, which
-//! sets its clock ahead by a fixed number of seconds to just before a minute. Its clock runs at the true rate, and
-//! lateness is read from that clock alone.
+//! Before version 1.5 it fires only on the minute. So for each sample the server is started with its clock set
+//! ahead, to just before the jobs' time. That clock runs at the true rate, and lateness is read from it alone.
 
-use anyhow::{Context, Result, bail};
-use chrono::{SubsecRound, TimeDelta, Timelike, Utc};
-use quoron_tests::wait_for;
+use std::process::Command;
+
+use anyhow::{Result, bail};
+use chrono::{DurationRound, SubsecRound, TimeDelta, Timelike, Utc};
+use quoron_tests::{run, wait_for};
 
 use super::postgres::{CONCURRENCY, Postgres, statement};
-use crate::clock::sleep_until;
+use crate::clock::{Time, sleep_until};
 use crate::figures::Subject;
 use crate::jobs::{Recorder, greatest, lateness};
 
@@ -32,63 +33,61 @@ pub const MODES: [Mode; 2] = [
 pub struct PgCron {
     postgres: Postgres,
     jobs: u32,
+    /// Half a day away, so that only a shifted clock reaches it.
+    due: Time,
 }
 
 impl PgCron {
     /// Schedules jobs that are all due at once.
     pub fn install(mut postgres: Postgres, jobs: u32) -> Result<Self> {
-        postgres.restart(&settings(&postgres, MODES[0]), &[])?;
-        // On a day that never comes, until a sample begins.
-        let schedule = |job| format!("SELECT cron.schedule('0 0 31 2 *', '{}');", statement(job));
+        postgres.sandbox.write("clock.c", include_str!("shifted_clock.c"));
+        let compile = ["-O2", "-shared", "-fPIC", "-o", "clock.so", "clock.c"];
+        run(Command::new("cc").current_dir(postgres.sandbox.path("")).args(compile)).success();
+
+        let due = (Utc::now() + TimeDelta::hours(12)).duration_trunc(TimeDelta::hours(1))?;
+        let schedule = |when: &str, job| format!("SELECT cron.schedule('{when}', '{}');", statement(job));
+        let daily: String = (0..jobs).map(|job| schedule(&format!("0 {} * * *", due.hour()), job)).collect();
         // One more job runs at each start, so that no sample meets cold caches.
-        let warm_up = format!("SELECT cron.schedule('@reboot', '{}');", statement(jobs));
-        postgres
-            .execute(&format!("CREATE EXTENSION pg_cron; {warm_up}{}", (0..jobs).map(schedule).collect::<String>()))?;
-        Ok(Self { postgres, jobs })
+        let warm_up = schedule("@reboot", jobs);
+        postgres.restart(&settings(&postgres, MODES[0]), &[])?;
+        postgres.execute(&format!("CREATE EXTENSION pg_cron; {warm_up}{daily}"))?;
+        postgres.restart(&[], &[])?;
+        Ok(Self { postgres, jobs, due })
     }
 
     /// Fires the jobs, and returns how many milliseconds late the last one started.
     pub fn last_start(&mut self, mode: Mode) -> Result<f64> {
         for lead in LEADS_MILLISECONDS {
-            if let Some(late) = self.sample(mode, TimeDelta::milliseconds(lead))? {
-                return Ok(late);
+            let moment = self.start_before_due(mode, TimeDelta::milliseconds(lead))?;
+            if Utc::now() + QUIET < moment {
+                sleep_until(moment + QUIET);
+                self.wait_for_successes(1 + self.jobs);
+                let starts = self.postgres.starts(&(0..self.jobs))?;
+                return lateness(&starts, 0..self.jobs, |_| self.due).map(greatest);
             }
+            // Without pg_cron, so that nothing of this try runs on into the next.
+            self.postgres.restart(&[], &[])?;
         }
         bail!("pg_cron was never ready in time: is the machine busy?")
     }
 
-    fn sample(&mut self, mode: Mode, lead: TimeDelta) -> Result<Option<f64>> {
-        let Self { postgres, jobs } = self;
-        let library = std::env::var("QUORON_BENCH_FAKETIME")
-            .context("QUORON_BENCH_FAKETIME must name libfaketime.so.1, as it does under scripts/bench")?;
+    /// Returns the true time at which the jobs are due.
+    fn start_before_due(&mut self, mode: Mode, lead: TimeDelta) -> Result<Time> {
+        self.postgres.execute("DELETE FROM starts; DELETE FROM cron.job_run_details")?;
         let moment = (Utc::now() + lead).trunc_subsecs(0) + TimeDelta::seconds(1);
-        let due = moment + TimeDelta::minutes(1) - TimeDelta::seconds(moment.second().into());
         let variables = [
-            ("LD_PRELOAD", library),
-            ("FAKETIME", format!("+{}", (due - moment).num_seconds())),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".to_owned()),
-            ("NO_FAKE_STAT", "1".to_owned()),
+            ("LD_PRELOAD", self.postgres.sandbox.path("clock.so").display().to_string()),
+            ("CLOCK_SHIFT_SECONDS", (self.due - moment).num_seconds().to_string()),
         ];
-        postgres.restart(&settings(postgres, mode), &variables)?;
-        let set_schedule = |schedule: &str| {
-            postgres.execute(&format!("UPDATE cron.job SET schedule = '{schedule}' WHERE schedule <> '@reboot'"))
-        };
-        let succeeded = |count| {
-            wait_for("pg_cron's jobs to end", || {
-                postgres.count("cron.job_run_details WHERE status = 'succeeded'").is_ok_and(|found| found >= count)
-            });
-        };
-        succeeded(1);
-        set_schedule(&format!("{} * * * *", due.minute()))?;
-        postgres.execute("DELETE FROM starts")?;
-        let ready = Utc::now() + QUIET < moment;
-        if ready {
-            sleep_until(moment + QUIET);
-            succeeded(1 + *jobs);
-        }
-        set_schedule("0 0 31 2 *")?;
-        postgres.execute("TRUNCATE cron.job_run_details")?;
-        ready.then(|| lateness(&postgres.starts(&(0..*jobs))?, 0..*jobs, |_| due).map(greatest)).transpose()
+        self.postgres.restart(&settings(&self.postgres, mode), &variables)?;
+        self.wait_for_successes(1);
+        Ok(moment)
+    }
+
+    fn wait_for_successes(&self, count: u32) {
+        wait_for("pg_cron's jobs to succeed", || {
+            self.postgres.count("cron.job_run_details WHERE status = 'succeeded'").is_ok_and(|found| found >= count)
+        });
     }
 }
 

@@ -24,7 +24,7 @@ const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
     running: Option<(Process, Client)>,
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 impl Postgres {
