@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# Shared by the scripts in the folder above.
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    die "need root or sudo to run: $*"
+  fi
+}
+
+# Prints a loopback port that nothing listens on. It lies below the range that Linux gives to outgoing connections.
+free_port() {
+  local port
+  while true; do
+    port=$((20000 + RANDOM % 12000))
+    if ! grep -qs "^ *[0-9]*: [0-9A-F]*:$(printf %04X "$port") " /proc/net/tcp /proc/net/tcp6; then
+      echo "$port"
+      return
+    fi
+  done
+}
