@@ -1,0 +1,14 @@
+//! Statements and `{{name}}` placeholders in the text of a step.
+//!
+//! Nothing here does I/O, and everything takes time linear in the text. The engine validates with [`check_sql`];
+//! the agent, which knows the database, splits with [`parse_sql`].
+
+mod error;
+mod placeholder;
+mod sql;
+mod value;
+
+pub use error::Error;
+pub use placeholder::{Placeholder, placeholders};
+pub use sql::{Dialect, Effect, Parameter, Place, Statement, check_sql, parse_sql};
+pub use value::{BUILT_IN, Value};
