@@ -20,8 +20,8 @@ pub fn create_all(writers: &[impl Writer], clients: usize, numbers: Range<u32>) 
     block_on(async {
         let start = Instant::now();
         let mut running = JoinSet::new();
-        for writer in writers.iter().cycle().take(clients).cloned() {
-            let (next, end) = (next.clone(), numbers.end);
+        for writer in writers.iter().cycle().take(clients) {
+            let (writer, next, end) = (writer.clone(), next.clone(), numbers.end);
             running.spawn(async move {
                 while let number = next.fetch_add(1, Ordering::Relaxed)
                     && number < end
