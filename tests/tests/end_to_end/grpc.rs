@@ -1,0 +1,114 @@
+//! The API through grpcurl, with no `.proto` file, against a follower.
+
+use std::collections::BTreeSet;
+
+use quoron_proto::v1::RunState;
+use quoron_tests::Cluster;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+struct Caller {
+    cluster: Cluster,
+    called: BTreeSet<String>,
+    requests: u32,
+}
+
+impl Caller {
+    #[track_caller]
+    fn read(&mut self, method: &str, request: Value) -> Value {
+        let method = format!("quoron.v1.{method}");
+        let reply = call_follower(&self.cluster, &method, &request);
+        self.called.insert(method);
+        reply
+    }
+
+    #[track_caller]
+    fn change(&mut self, method: &str, mut request: Value) -> Value {
+        self.requests += 1;
+        request["request_id"] = self.requests.to_string().into();
+        self.read(method, request)
+    }
+
+    fn manage_tasks(&mut self) {
+        let created = self.change("TaskService.CreateTask", json!({"task": scheduled_task("a", "@yearly", "date")}));
+        assert!(created["status"]["nextFireTime"].is_string(), "{created}");
+        assert_eq!(self.read("TaskService.GetTask", json!({"name": "a"})), created);
+        let edit = json!({"task": {"name": "a", "description": "edited", "etag": created["etag"]}});
+        let updated = self.change("TaskService.UpdateTask", edit);
+        assert_eq!((&updated["description"], &updated["steps"]), (&json!("edited"), &created["steps"]));
+        assert_eq!(self.change("TaskService.DeactivateTask", json!({"name": "a"}))["active"], false);
+        assert_eq!(self.change("TaskService.ActivateTask", json!({"name": "a"}))["active"], true);
+
+        let tasks = [shell_task("greet", "printf hello"), shell_task("held", HELD)];
+        assert_eq!(self.change("TaskService.ApplyTasks", json!({"tasks": tasks}))["created"], 2);
+        let page = self.read("TaskService.ListTasks", json!({"page_size": 2}));
+        let rest = self.read("TaskService.ListTasks", json!({"page_token": page["nextPageToken"]}));
+        assert_eq!([&page["tasks"][1]["name"], &rest["tasks"][0]["name"]], ["greet", "held"]);
+        let change = json!({"action": "TASK_ACTION_DEACTIVATE", "names": ["a", "held"]});
+        assert_eq!(self.change("TaskService.ChangeTasks", change)["count"], 2);
+        self.change("TaskService.DeleteTask", json!({"name": "a"}));
+        assert_eq!(task_names(&self.cluster), ["greet", "held"]);
+    }
+
+    fn manage_runs(&mut self) {
+        let started = self.change("RunService.RunTasks", json!({"names": ["greet", "held"]}));
+        assert_eq!(started["runs"][0]["number"], "1");
+        let greeting = json!({"task": "greet", "number": 1});
+        let ended = self.read("RunService.WaitRun", greeting.clone());
+        assert_eq!(ended["state"], "RUN_STATE_SUCCEEDED");
+        assert_eq!(self.read("RunService.GetRun", greeting.clone())["steps"][0]["output"], "hello");
+        assert_eq!(self.read("RunService.ListRuns", json!({"task": "greet"}))["runs"][0]["endTime"], ended["endTime"]);
+        assert_eq!(self.read("RunService.ReadOutput", greeting)["data"], "aGVsbG8=");
+
+        wait_until_held(&self.cluster, "held.1.1");
+        self.change("RunService.CancelRun", json!({"task": "held"}));
+        self.cluster.wait_for_state("held", 1, RunState::Cancelled);
+        assert_eq!(self.change("RunService.TruncateJournals", json!({"keep": 0}))["removedRecords"], "2");
+    }
+
+    fn manage_the_cluster(&mut self) {
+        self.change("ClusterService.Pause", json!({}));
+        let status = self.read("ClusterService.GetCluster", json!({}));
+        assert_eq!((&status["paused"], status["servers"].as_array().unwrap().len()), (&json!(true), 3));
+        self.change("ClusterService.Resume", json!({}));
+        let settings = self.change("ClusterService.UpdateSettings", json!({"settings": {"concurrent": 7}}));
+        assert_eq!((&settings["concurrent"], &settings["enabled"]), (&json!(7), &json!(true)));
+        assert_eq!(self.read("ClusterService.GetSettings", json!({})), settings);
+    }
+}
+
+#[test]
+fn a_follower_describes_and_answers_every_call() {
+    let mut caller = Caller { cluster: servers(3).start(), called: BTreeSet::new(), requests: 0 };
+    caller.manage_tasks();
+    caller.manage_runs();
+    caller.manage_the_cluster();
+
+    let grpcurl = caller.cluster.server(&caller.cluster.follower()).grpcurl();
+    let offered = BTreeSet::from_iter(grpcurl.methods("quoron."));
+    assert_eq!(caller.called, offered, "every call of the API needs a line in this test");
+    let description = grpcurl.run(&["describe"]).success();
+    for method in &offered {
+        assert_mentions(&description, &[&format!("rpc {} (", method.rsplit('.').next().unwrap())]);
+    }
+    assert_mentions(&grpcurl.run(&["describe", "quoron.v1.Task"]).success(), &["// When it fires", "string schedule"]);
+}
+
+#[test]
+fn a_refusal_has_a_code_and_details_that_grpcurl_can_read() {
+    let cluster = servers(1).start();
+    create(&cluster, "taken");
+    let stale = json!({"task": {"name": "taken", "description": "edited", "etag": "stale"}});
+    for (method, request, expected) in [
+        ("CreateTask", json!({"task": shell_task("taken", "date")}), ["Code: AlreadyExists", "TASK_EXISTS"]),
+        ("CreateTask", json!({"task": {"name": "empty"}}), ["Code: InvalidArgument", r#""field": "task.steps""#]),
+        ("GetTask", json!({"name": "absent"}), ["Code: NotFound", "TASK_NOT_FOUND"]),
+        ("UpdateTask", stale, ["Code: Aborted", "ETAG_MISMATCH"]),
+    ] {
+        let before = cluster.tasks();
+        let outcome = cluster.servers[0].grpcurl().call(&format!("quoron.v1.TaskService.{method}"), &request);
+        assert_mentions(&outcome.failure(), &expected);
+        assert_eq!(cluster.tasks(), before);
+    }
+}
