@@ -1,0 +1,24 @@
+//! Quoron's agent: it holds a lease from the leader, executes the steps that it is given, and reports on them.
+//!
+//! `session` speaks to the leader, `attempt` walks through one run's steps, `step` executes one of them, and
+//! `watchdog` is the code of the separate processes that keep steps from outliving the agent or its lease.
+
+mod agent;
+mod attempt;
+mod clock;
+mod config;
+mod error;
+mod folder;
+mod lease;
+mod link;
+mod outbox;
+mod session;
+mod spool;
+mod step;
+mod watchdog;
+
+pub use agent::Agent;
+pub use config::Config;
+pub use error::Error;
+pub use link::{Connector, Link};
+pub use watchdog::watchdog_hook;

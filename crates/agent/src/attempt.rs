@@ -1,0 +1,91 @@
+//! One attempt's way through its steps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quoron_proto::agent::{Assignment, Report};
+use quoron_proto::v1::StepState;
+use tokio::sync::{mpsc, watch};
+
+use crate::clock::Moment;
+use crate::lease::Tenure;
+use crate::step::{Executor, Guard, Interruption, Job};
+
+/// How long the leader must be silent before a bound attempt goes on without it.
+const SILENCE: Duration = Duration::from_secs(1);
+
+/// What the session has learnt about an attempt.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    /// The last step whose report is committed.
+    pub acknowledged: u32,
+    /// No further step starts.
+    pub halted: Option<Interruption>,
+    /// The running step is stopped, too.
+    pub stopped: Option<Interruption>,
+    /// The leader wants no further report.
+    pub over: bool,
+}
+
+impl Standing {
+    pub fn halt(&mut self, reason: Interruption) {
+        self.halted.get_or_insert(reason);
+    }
+
+    pub fn stop(&mut self, reason: Interruption) {
+        self.halt(reason);
+        self.stopped.get_or_insert(reason);
+    }
+}
+
+pub struct Attempt {
+    pub assignment: Box<Assignment>,
+    pub executor: Arc<Executor>,
+    pub tenure: Tenure,
+    pub standing: watch::Receiver<Standing>,
+    /// When the leader last said anything.
+    pub heard: watch::Receiver<Moment>,
+    pub reports: mpsc::UnboundedSender<Report>,
+}
+
+impl Attempt {
+    /// Returns the fence.
+    pub async fn execute(mut self) -> u64 {
+        let fence = self.assignment.fence;
+        let step_count = self.assignment.task.as_ref().map_or(0, |task| task.steps.len());
+        let mut unacknowledged_since = Moment::now();
+        for number in self.assignment.first_step..=u32::MAX {
+            let job = Job::new(&self.assignment, number);
+            let mut guard = Guard::new(self.tenure.clone(), self.standing.clone());
+            let result = match guard.obstacle() {
+                Some(interruption) => job.result(interruption.result()),
+                None => self.executor.execute(&job, &mut guard).await,
+            };
+            let is_last = result.state() != StepState::Succeeded || number as usize >= step_count;
+            let _ = self.reports.send(Report { fence, result: Some(result) });
+            if is_last {
+                break;
+            }
+            if number == self.assignment.first_step || self.standing.borrow().acknowledged + 1 == number {
+                unacknowledged_since = Moment::now();
+            }
+            self.await_turn(number, unacknowledged_since).await;
+        }
+        fence
+    }
+
+    /// Waits until the step after `reported` can be started, or given up.
+    async fn await_turn(&mut self, reported: u32, unacknowledged_since: Moment) {
+        let silence = async {
+            let due = || unacknowledged_since.max(*self.heard.borrow()).after(SILENCE);
+            while !due().has_come() {
+                due().reached().await;
+            }
+        };
+        tokio::select! {
+            _ = self.standing.wait_for(|standing| standing.acknowledged >= reported || standing.halted.is_some()) => {}
+            () = self.tenure.ended() => {}
+            () = silence, if self.assignment.bound => {}
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Values on their way to MySQL and back.
+
+use chrono::{Datelike, Timelike};
+use mysql_async::consts::ColumnType;
+use mysql_async::{Column, Row, Value as MySqlValue};
+use quoron_template::{Place, Value};
+
+use crate::driver::Work;
+use crate::report::{show, show_binary};
+
+pub(super) fn render(work: &Work) -> String {
+    work.statement.render(|index| match work.values[index] {
+        // MySQL's times have no zone, and are read in the session's.
+        Value::Time(_) => "CONVERT_TZ(?, '+00:00', @@session.time_zone)".into(),
+        _ => "?".into(),
+    })
+}
+
+pub(super) fn bind(work: &Work) -> Vec<MySqlValue> {
+    let bind_one = |(value, place): (&&Value, Place)| match value {
+        Value::Null => MySqlValue::NULL,
+        Value::Integer(number) => MySqlValue::Int(*number),
+        Value::Text(text) if let (Place::RowCount, Ok(count)) = (place, text.parse()) => MySqlValue::Int(count),
+        Value::Text(text) | Value::Date(text) => text.into(),
+        Value::Time(time) => MySqlValue::Date(
+            time.year() as u16,
+            time.month() as u8,
+            time.day() as u8,
+            time.hour() as u8,
+            time.minute() as u8,
+            time.second() as u8,
+            time.timestamp_subsec_micros(),
+        ),
+    };
+    work.values.iter().zip(work.statement.parameters.iter().map(|parameter| parameter.place)).map(bind_one).collect()
+}
+
+pub(super) fn show_row(row: &Row) -> Vec<String> {
+    let columns = row.columns_ref().iter().enumerate();
+    columns.map(|(index, column)| show_value(row.as_ref(index).unwrap_or(&MySqlValue::NULL), column)).collect()
+}
+
+fn show_value(value: &MySqlValue, column: &Column) -> String {
+    match value {
+        MySqlValue::Bytes(bytes) if column.column_type() == ColumnType::MYSQL_TYPE_BIT => show_binary(bytes),
+        MySqlValue::Bytes(bytes) if str::from_utf8(bytes).is_err() => show_binary(bytes),
+        MySqlValue::Bytes(text) => show(Some(text)),
+        other => other.as_sql(true).trim_matches('\'').into(),
+    }
+}

@@ -1,0 +1,230 @@
+//! SQLite. It runs inside the agent, so each step opens the file anew for a clean session, and the step lock lives in
+//! memory: no statement outlives its process.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quoron_template::{Dialect, Value};
+use rusqlite::types::{Value as SqliteValue, ValueRef};
+use rusqlite::{Connection, ErrorCode, params_from_iter};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use crate::driver::{DEFAULT_CONNECT_TIMEOUT, Driver, Failure, Holder, POLL_PERIOD, Session, Work};
+use crate::identity::Identity;
+use crate::report::{Capture, show, show_binary};
+
+const INSTRUCTIONS_BETWEEN_CHECKS: i32 = 1000;
+
+pub(crate) struct Sqlite {
+    shared: Arc<Shared>,
+    sessions_opened: AtomicU64,
+}
+
+struct Shared {
+    path: PathBuf,
+    locks: Mutex<HashMap<u64, (Holder, CancellationToken)>>,
+}
+
+impl Sqlite {
+    /// Reads what follows `sqlite:`.
+    pub fn new(rest: &str) -> Result<Self, Failure> {
+        let path = rest.strip_prefix("//").unwrap_or(rest);
+        if path.is_empty() || path.contains('?') {
+            return Err("an SQLite URL is sqlite:PATH, with no options".into());
+        }
+        // An absolute path is never taken for one of SQLite's own `file:` URIs.
+        let path = if path == ":memory:" { path.into() } else { std::path::absolute(path)? };
+        Ok(Sqlite { shared: Arc::new(Shared { path, locks: Mutex::default() }), sessions_opened: AtomicU64::new(0) })
+    }
+}
+
+impl Driver for Sqlite {
+    const DIALECT: Dialect = Dialect::Sqlite;
+    type Session = SqliteSession;
+
+    fn address(&self) -> String {
+        self.shared.path.display().to_string()
+    }
+
+    fn connect_timeout(&self) -> Duration {
+        DEFAULT_CONNECT_TIMEOUT
+    }
+
+    async fn connect(&self) -> Result<SqliteSession, Failure> {
+        let number = self.sessions_opened.fetch_add(1, Ordering::Relaxed) + 1;
+        let stop = CancellationToken::new();
+        Ok(SqliteSession { shared: self.shared.clone(), number, stop, connection: None, lock: None })
+    }
+
+    async fn interrupt(&self, stop: CancellationToken, answered: &CancellationToken) -> Result<(), Failure> {
+        stop.cancel();
+        answered.cancelled().await;
+        Ok(())
+    }
+}
+
+pub(crate) struct SqliteSession {
+    shared: Arc<Shared>,
+    number: u64,
+    stop: CancellationToken,
+    connection: Option<Connection>,
+    lock: Option<u64>,
+}
+
+impl SqliteSession {
+    fn unlock(&mut self) {
+        if let Some(key) = self.lock.take() {
+            self.shared.locks.lock().remove(&key);
+        }
+    }
+}
+
+impl Drop for SqliteSession {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        self.unlock();
+    }
+}
+
+impl Session for SqliteSession {
+    type Handle = CancellationToken;
+
+    fn handle(&self) -> CancellationToken {
+        self.stop.clone()
+    }
+
+    async fn claim(&mut self, identity: &Identity) -> Result<bool, Failure> {
+        let ours = Holder { session: self.number, fence: identity.fence };
+        let holder = self.shared.locks.lock().entry(identity.key).or_insert((ours, self.stop.clone())).0;
+        self.lock = (holder == ours).then_some(identity.key);
+        Ok(self.lock.is_some())
+    }
+
+    async fn holder(&mut self, identity: &Identity) -> Result<Option<Holder>, Failure> {
+        Ok(self.shared.locks.lock().get(&identity.key).map(|(holder, _)| *holder))
+    }
+
+    async fn evict(&mut self, identity: &Identity, holder: Holder) -> Result<(), Failure> {
+        if let Some((_, stop)) = self.shared.locks.lock().get(&identity.key).filter(|(now, _)| *now == holder) {
+            stop.cancel();
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, work: Work<'_>, capture: &mut Capture) -> Result<(), Failure> {
+        let mut text = work.statement.render(|_| "?".into());
+        if work.statement.command == "BEGIN" && !text.to_ascii_uppercase().contains("EXCLUSIVE") {
+            // Two deferred transactions that read and then write would deadlock, and one would fail as busy.
+            text = "BEGIN IMMEDIATE".into();
+        }
+        let values: Vec<_> = work.values.into_iter().map(bind).collect();
+        let (connection, shared, stop) = (self.connection.take(), self.shared.clone(), self.stop.clone());
+        let (connection, result) = spawn_blocking(move || -> Result<_, Failure> {
+            let connection = connection.map_or_else(|| open(&shared, &stop), Ok)?;
+            let result = run_when_free(&connection, &text, &values, &stop);
+            Ok((connection, result))
+        })
+        .await??;
+        self.connection = Some(connection);
+        *capture = result?;
+        Ok(())
+    }
+
+    fn in_transaction(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| !connection.is_autocommit())
+    }
+
+    async fn reset(&mut self) -> Result<(), Failure> {
+        if let Some(connection) = self.connection.take() {
+            spawn_blocking(move || drop(connection)).await?;
+        }
+        self.unlock();
+        self.stop = CancellationToken::new();
+        Ok(())
+    }
+
+    async fn close(mut self) {
+        self.reset().await.ok();
+    }
+}
+
+fn open(shared: &Shared, stop: &CancellationToken) -> Result<Connection, Failure> {
+    if let Some(folder) = shared.path.parent() {
+        std::fs::create_dir_all(folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
+    }
+    let mut connection = Connection::open(&shared.path)?;
+    let (while_busy, while_running) = (stop.clone(), stop.clone());
+    connection.busy_handler(Some(move |tries: i32| {
+        std::thread::sleep(Duration::from_millis(tries.unsigned_abs().max(1).into()).min(POLL_PERIOD));
+        !while_busy.is_cancelled()
+    }))?;
+    connection.progress_handler(INSTRUCTIONS_BETWEEN_CHECKS, Some(move || while_running.is_cancelled()))?;
+    Ok(connection)
+}
+
+fn run_when_free(
+    connection: &Connection,
+    text: &str,
+    values: &[SqliteValue],
+    stop: &CancellationToken,
+) -> Result<Capture, Failure> {
+    let stands_alone = connection.is_autocommit();
+    while !stop.is_cancelled() {
+        match run_once(connection, text, values) {
+            // To avoid a deadlock SQLite may give up without asking the busy handler. It has then undone the statement.
+            Err(error) if stands_alone && error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                std::thread::sleep(POLL_PERIOD);
+            }
+            result => return Ok(result?),
+        }
+    }
+    Err("interrupted".into())
+}
+
+fn run_once(connection: &Connection, text: &str, values: &[SqliteValue]) -> rusqlite::Result<Capture> {
+    let mut capture = Capture::default();
+    let changes_before = connection.total_changes();
+    let mut statement = connection.prepare(text)?;
+    let width = statement.column_count();
+    capture.start_result_set(statement.column_names().into_iter().map(|name| show(Some(name.as_bytes()))).collect());
+    let mut rows = statement.query(params_from_iter(values))?;
+    while let Some(row) = rows.next()? {
+        capture.row(|| (0..width).filter_map(|column| row.get_ref(column).ok()).map(show_value).collect());
+    }
+    // A write to a view counts nothing itself; its trigger's writes show only in the total.
+    let own = connection.changes();
+    capture.count = Some(if own > 0 { own } else { connection.total_changes() - changes_before });
+    Ok(capture)
+}
+
+/// To SQLite any text is greater than any number, so `count(*) > '5'` is never true. Text is therefore bound as a
+/// number if that number reads as the very same text.
+fn bind(value: &Value) -> SqliteValue {
+    /// SQLite prints other fractions rounded, or with an exponent.
+    fn prints_back(number: f64, text: &str) -> bool {
+        text.len() <= 16 && number.is_finite() && number.abs() >= 0.001 && number.to_string() == text
+    }
+    match value.to_text() {
+        None => SqliteValue::Null,
+        Some(text) => match (text.parse::<i64>(), text.parse::<f64>()) {
+            (Ok(number), _) if number.to_string() == text => SqliteValue::Integer(number),
+            (_, Ok(number)) if prints_back(number, &text) => SqliteValue::Real(number),
+            _ => SqliteValue::Text(text),
+        },
+    }
+}
+
+fn show_value(value: ValueRef) -> String {
+    match value {
+        ValueRef::Null => show(None),
+        ValueRef::Integer(number) => number.to_string(),
+        ValueRef::Real(number) => format!("{number:?}"),
+        ValueRef::Text(text) => show(Some(text)),
+        ValueRef::Blob(bytes) => show_binary(bytes),
+    }
+}
