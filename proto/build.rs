@@ -35,7 +35,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.btree_map(["."]).bytes(["."]).enable_type_names();
     // Rarely set or large, in messages that are held by the million.
     config.boxed(".quoron.v1.Task.status");
-    for field in ["last_run", "counts", "open_drop"] {
+    config.boxed(".quoron.v1.Step.http");
+    for field in ["last_run", "counts", "open_drop", "day"] {
         config.boxed(format!(".quoron.internal.v1.TaskState.{field}"));
     }
     config.boxed(".quoron.agent.v1.AttachResponse.message.assignment");

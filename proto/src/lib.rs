@@ -37,3 +37,6 @@ pub const ERROR_DOMAIN: &str = "quoron";
 
 /// The largest request that a server reads.
 pub const MAX_REQUEST_BYTES: usize = 128 << 20;
+
+/// The names of the kinds of step, which are those of their fields.
+pub const STEP_KINDS: [&str; 4] = ["shell", "exec", "sql", "http"];

@@ -32,9 +32,13 @@ impl Agent {
             name: config.name.clone(),
             instance,
             session: random_id(),
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host: config.host.clone(),
             lease: Some(proto_duration(config.lease)),
             datasources: config.datasources.keys().cloned().collect(),
+            labels: config.labels.clone(),
+            secrets: config.secrets.keys().map(|name| name.to_lowercase()).collect(),
+            step_kinds: config.step_kinds.clone(),
+            dedicated: config.dedicated,
         };
         let executor = Arc::new(Executor::new(&config, keepers, datasources));
         Ok(Agent { config, profile, executor, outbox })

@@ -28,6 +28,16 @@ pub struct Config {
     pub hidden: Vec<String>,
     /// Whether steps are put in cgroups, where the system allows it.
     pub cgroups: bool,
+    /// Agents with the same host are taken to see the same local files.
+    pub host: String,
+    pub labels: BTreeMap<String, String>,
+    /// Values by name, in any case.
+    pub secrets: BTreeMap<String, String>,
+    /// Of `quoron_proto::STEP_KINDS`. Empty: all.
+    pub step_kinds: Vec<String>,
+    pub dedicated: bool,
+    /// For the whole output of all steps together.
+    pub output_budget_bytes: u64,
 }
 
 impl Config {
@@ -43,6 +53,12 @@ impl Config {
             stop_wait: Duration::from_secs(3),
             hidden: Vec::new(),
             cgroups: true,
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            labels: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            step_kinds: Vec::new(),
+            dedicated: false,
+            output_budget_bytes: 2 << 30,
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use quoron_proto::agent::attach_request::Message as Request;
 use quoron_proto::agent::attach_response::Message as Response;
-use quoron_proto::agent::{Acknowledgement, Assignment, Hello, Profile, Report, Retire};
+use quoron_proto::agent::{Acknowledgement, Assignment, Hello, OutputPiece, Profile, Report, Retire};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -172,6 +172,10 @@ impl Session {
             }
             Response::Assignment(assignment) => drop(self.early.insert(assignment.fence, assignment)),
             Response::Acknowledgement(acknowledgement) => self.take_acknowledgement(acknowledgement),
+            Response::OutputRequest(asked) => {
+                let nothing = OutputPiece { request: asked.request, offset: asked.offset, last: true, ..Default::default() };
+                self.line.send(Request::OutputPiece(nothing));
+            }
             Response::Stop(stop) => self.stop(stop.fence),
             Response::Rejection(rejection) => {
                 tracing::error!(reason = rejection.message, "the leader refuses this agent");

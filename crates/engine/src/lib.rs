@@ -10,6 +10,7 @@ mod draft;
 mod fields;
 mod leader;
 pub mod limits;
+mod policy;
 mod refusal;
 mod selector;
 mod settings;

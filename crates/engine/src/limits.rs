@@ -1,10 +1,10 @@
 //! The bounds on what the engine accepts and keeps.
 
-use crate::time::{HOUR, Micros};
+use crate::time::{DAY, HOUR, Micros};
 
 pub const MAX_TASKS: usize = 2_000_000;
 pub const MAX_TASKS_PER_APPLY: usize = 100_000;
-pub const MAX_TASKS_PER_RUN_REQUEST: usize = 10_000;
+pub const MAX_RUNS_PER_REQUEST: usize = 10_000;
 pub const MAX_NAME_CHARS: usize = 128;
 pub const MAX_STEPS: usize = 1000;
 pub const MAX_STEP_BYTES: usize = 1 << 20;
@@ -18,12 +18,25 @@ pub const MAX_PARAMS: usize = 256;
 pub const MAX_VALUE_BYTES: usize = 120 << 10;
 /// Linux takes 2 MiB for all of a process's arguments and variables.
 pub const MAX_PARAMS_BYTES: usize = 512 << 10;
+/// Each run that a request starts has its own copy.
+pub const MAX_REQUEST_PARAMS_BYTES: usize = 64 << 20;
 /// Runs of one task that have not ended.
 pub const MAX_LIVE_RUNS: u32 = 100_000;
 pub const MAX_CONCURRENT: u32 = 1_000_000;
 pub const MAX_AGENTS: usize = 10_000;
 /// How often a run goes on after losing its agent.
 pub const MAX_RESUMES: u32 = 3;
+
+pub const MAX_RETRIES: u32 = 1000;
+pub const MAX_QUEUED: u32 = 50_000;
+pub const MAX_SECRETS: usize = 64;
+/// Of timeouts, delays and deadlines.
+pub const MAX_DURATION: Micros = 365 * DAY;
+/// Agents keep the markers of `once` steps for longer than this.
+pub const ONCE_RETRY_WINDOW: Micros = 365 * DAY;
+pub const SUMMARY_DAYS: u32 = 400;
+/// After this, a silent agent without runs may be forgotten.
+pub const SILENT_AGENT_LIFETIME: Micros = DAY;
 
 pub const MAX_REQUEST_ID_BYTES: usize = 128;
 pub const RECEIPT_LIFETIME: Micros = HOUR;

@@ -8,6 +8,7 @@ pub enum Reason {
     InvalidRequest,
     TaskNotFound,
     RunNotFound,
+    AgentNotFound,
     TaskExists,
     EtagMismatch,
     /// The request is sound, but not in the present state of things.

@@ -2,7 +2,7 @@
 
 use quoron_proto::v1::Settings;
 
-use crate::time::{HOUR, Micros, SECOND, span};
+use crate::time::{HOUR, Micros, SECOND, proto_length, span};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Resolved {
@@ -30,13 +30,11 @@ impl From<Settings> for Resolved {
 
 impl From<Resolved> for Settings {
     fn from(resolved: Resolved) -> Self {
-        let duration =
-            |length: Micros| Some(quoron_proto::time::proto_duration(std::time::Duration::from_micros(length as u64)));
         Self {
             enabled: Some(resolved.enabled),
             concurrent: Some(resolved.concurrent),
-            check_period: duration(resolved.check_period),
-            log_truncate_period: duration(resolved.truncate_period),
+            check_period: proto_length(resolved.check_period),
+            log_truncate_period: proto_length(resolved.truncate_period),
             log_max_size: Some(resolved.keep),
             log_budget_bytes: Some(resolved.budget_bytes),
         }

@@ -8,7 +8,8 @@ use prost_types::Timestamp;
 /// Microseconds: since the Unix epoch on the wall clock, or since any fixed moment on the monotonic one.
 pub type Micros = i64;
 
-pub const SECOND: Micros = 1_000_000;
+pub const MILLISECOND: Micros = 1000;
+pub const SECOND: Micros = 1000 * MILLISECOND;
 pub const MINUTE: Micros = 60 * SECOND;
 pub const HOUR: Micros = 60 * MINUTE;
 pub const DAY: Micros = 24 * HOUR;
@@ -37,6 +38,10 @@ pub(crate) fn span(duration: Option<prost_types::Duration>) -> Micros {
 /// Saturates far below overflow, so that the result can be added to any time.
 pub(crate) fn length(duration: Duration) -> Micros {
     duration.as_micros().min((Micros::MAX / 4) as u128) as Micros
+}
+
+pub(crate) fn proto_length(length: Micros) -> Option<prost_types::Duration> {
+    Some(quoron_proto::time::proto_duration(Duration::from_micros(length.max(0) as u64)))
 }
 
 pub(crate) fn date_time(time: Micros) -> DateTime<Utc> {

@@ -10,10 +10,11 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use quoron_consensus::{Deposed, Leadership};
 use quoron_engine::time::Now;
 use quoron_engine::{Batch, Engine, Envelope, LinkId, Order, Term};
-use quoron_proto::agent::{AttachResponse, attach_request, attach_response};
+use quoron_proto::agent::{AttachResponse, OutputPiece, OutputRequest, attach_request, attach_response};
 use quoron_store::ProposalId;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
 use crate::core::{Core, RETRY_PAUSE};
 
@@ -28,6 +29,8 @@ pub enum Input {
     Attach(LinkId, UnboundedSender<AttachResponse>),
     Said(LinkId, attach_request::Message),
     HangUp(LinkId),
+    /// Asks the agent of this name. The reply is dropped if it has no link.
+    FetchOutput(String, OutputRequest, oneshot::Sender<OutputPiece>),
     Stop,
 }
 
@@ -93,6 +96,8 @@ struct Loop {
     origin: Instant,
     engine: Engine,
     links: HashMap<LinkId, UnboundedSender<AttachResponse>>,
+    fetches: HashMap<(LinkId, u64), oneshot::Sender<OutputPiece>>,
+    last_fetch: u64,
 }
 
 fn now(origin: Instant) -> Now {
@@ -115,7 +120,16 @@ impl Loop {
             tracing::error!(%refusal, "the configured settings are refused");
         }
         tracing::info!(term, "leading the cluster");
-        Self { core, runtime, last_proposal: ProposalId { term, sequence }, origin, engine, links: HashMap::new() }
+        Self {
+            core,
+            runtime,
+            last_proposal: ProposalId { term, sequence },
+            origin,
+            engine,
+            links: HashMap::new(),
+            fetches: HashMap::new(),
+            last_fetch: 0,
+        }
     }
 
     /// Returns the last sequence number that it used.
@@ -146,9 +160,14 @@ impl Loop {
             match input {
                 Input::Request(request) => replies.push(request(&mut self.engine)),
                 Input::Attach(link, sender) => drop(self.links.insert(link, sender)),
+                Input::FetchOutput(agent, request, reply) => self.fetch_output(&agent, request, reply),
+                Input::Said(link, attach_request::Message::OutputPiece(piece)) => {
+                    drop(self.fetches.remove(&(link, piece.request)).map(|reply| reply.send(piece)));
+                }
                 Input::Said(link, message) => self.engine.hear(link, message),
                 Input::HangUp(link) => {
                     self.links.remove(&link);
+                    self.fetches.retain(|(asked, _), _| *asked != link);
                     self.engine.hang_up(link);
                 }
                 Input::Stop => return None,
@@ -161,6 +180,15 @@ impl Loop {
             replies.into_iter().for_each(|reply| reply());
         }
         Some(())
+    }
+
+    fn fetch_output(&mut self, agent: &str, request: OutputRequest, reply: oneshot::Sender<OutputPiece>) {
+        let Some(link) = self.engine.link_of(agent) else { return };
+        self.fetches.retain(|_, reply| !reply.is_closed());
+        self.last_fetch += 1;
+        self.fetches.insert((link, self.last_fetch), reply);
+        let message = attach_response::Message::OutputRequest(OutputRequest { request: self.last_fetch, ..request });
+        self.deliver(Order { link, message });
     }
 
     fn commit(&mut self, changes: Vec<quoron_proto::internal::Change>) -> Result<(), Deposed> {

@@ -43,6 +43,10 @@ impl Draft {
         self.edit_meta().leaps.truncate(place);
         for id in self.all_tasks() {
             self.drop_waiting_fires(id, DropReason::Clock, |run| run.scheduled() > trusted);
+            let retries = self.state.started_runs(id).filter(|(_, run)| run.retry_micros.is_some());
+            for key in retries.map(|(key, _)| key).collect::<Vec<_>>() {
+                self.edit_run(key, |run| run.retry_micros = None);
+            }
             let state = self.state.task_state(id);
             if state.taken_micros > trusted {
                 self.reschedule(id, |state| state.taken_micros = trusted);

@@ -3,14 +3,54 @@
 use std::collections::BTreeMap;
 
 use quoron_proto::internal::LiveRun;
-use quoron_proto::v1::{DropReason, DroppedFires, Run, RunCause, RunState};
+use quoron_proto::v1::{DropReason, DroppedFires, Overlap, Run, RunCause, RunState};
 
 use super::Draft;
+use crate::definition::Definition;
+use crate::policy::Policy;
 use crate::state::{Live, RunKey, TaskId};
-use crate::time::{Micros, date_time, stamp};
+use crate::time::{Micros, date_time, span, stamp};
 
-pub(super) fn dropped(reason: DropReason, count: u64, first: Micros, last: Micros) -> DroppedFires {
-    DroppedFires { reason: reason.into(), count, first_time: Some(stamp(first)), last_time: Some(stamp(last)) }
+/// Consecutive fires of one schedule, by their nominal times.
+#[derive(Clone, Copy)]
+struct Fires {
+    count: u64,
+    first: Micros,
+    last: Micros,
+}
+
+impl Fires {
+    fn one(time: Micros) -> Self {
+        Self { count: 1, first: time, last: time }
+    }
+
+    /// `first`, which is stored and so a fact, and those that the schedule puts after it up to `until`.
+    fn from(first: Micros, until: Micros, definition: &Definition) -> Self {
+        let later = definition.schedule().and_then(|fires| fires.fires_between(date_time(first), date_time(until)));
+        later.map_or(Self::one(first), |later| Self {
+            count: later.count + 1,
+            first,
+            last: later.last.timestamp_micros(),
+        })
+    }
+
+    /// Those up to `time`, and those after it.
+    fn split(self, time: Micros, definition: &Definition) -> (Option<Self>, Option<Self>) {
+        if time < self.first {
+            return (None, Some(self));
+        }
+        if time >= self.last {
+            return (Some(self), None);
+        }
+        let early = Self::from(self.first, time, definition);
+        let first = definition.due_after(time).map_or(self.last, |due| due - definition.offset());
+        (Some(early), Some(Self { count: self.count - early.count, first, last: self.last }))
+    }
+
+    fn dropped(self, reason: DropReason) -> DroppedFires {
+        let (first_time, last_time) = (Some(stamp(self.first)), Some(stamp(self.last)));
+        DroppedFires { reason: reason.into(), count: self.count, first_time, last_time }
+    }
 }
 
 impl Draft {
@@ -18,42 +58,106 @@ impl Draft {
     pub(crate) fn take_due_fires(&mut self, id: TaskId) {
         let Some(due) = self.state.task_state(id).due_micros.filter(|due| *due <= self.now) else { return };
         let definition = self.state.tasks[&id].clone();
-        // The stored fire is a fact; only those after it are computed.
-        let first = due - definition.offset();
-        let mut last = first;
-        let mut next = definition.due_after(first);
-        if let Some(schedule) = definition.schedule()
-            && next.is_some_and(|next| next <= self.now)
-            && let Some(later) = schedule.fires_between(date_time(first), date_time(self.now - definition.offset()))
-        {
-            last = later.last.timestamp_micros();
-            next = definition.due_after(last);
-            let last_missed = schedule.last_at_or_before(date_time(last - 1));
-            let last_missed = last_missed.map_or(first, |time| time.timestamp_micros().max(first));
-            // A fire that still waits is older than these, so its record comes first.
-            self.drop_waiting_fires(id, DropReason::Coalesced, |_| true);
-            self.record_drop(id, None, dropped(DropReason::Missed, later.count, first, last_missed));
+        let mut fires = Fires::one(due - definition.offset());
+        let mut next = definition.due_after(fires.first);
+        if next.is_some_and(|next| next <= self.now) {
+            fires = Fires::from(fires.first, self.now - definition.offset(), &definition);
+            next = definition.due_after(fires.last);
         }
-        self.edit_task_state(id, |state| (state.taken_micros, state.due_micros) = (last, next));
-        self.admit(id, last);
+        self.edit_task_state(id, |state| (state.taken_micros, state.due_micros) = (fires.last, next));
+        self.admit(id, &definition, fires);
     }
 
-    /// Applies the overlap policy to one fire.
-    fn admit(&mut self, id: TaskId, scheduled: Micros) {
-        self.drop_waiting_fires(id, DropReason::Coalesced, |_| true);
-        self.enqueue(id, RunCause::Schedule, scheduled, BTreeMap::new());
+    fn admit(&mut self, id: TaskId, definition: &Definition, fires: Fires) {
+        if self.state.task_state(id).held_by_run != 0 {
+            return self.record_drop(id, None, fires.dropped(DropReason::Held));
+        }
+        self.drop_late_fires(id);
+        let (late, fires) = match self.latest_too_late(definition) {
+            Some(time) => fires.split(time, definition),
+            None => (None, Some(fires)),
+        };
+        late.into_iter().for_each(|late| self.record_drop(id, None, late.dropped(DropReason::Late)));
+        let Some(fires) = fires else { return };
+
+        let overlap = definition.task().overlap();
+        if fires.count > 1 && definition.task().catches_up_all() {
+            return self.enqueue_fires(id, definition, fires, RunCause::CatchUp);
+        }
+        let merges = matches!(overlap, Overlap::Unspecified | Overlap::Coalesce | Overlap::Replace);
+        if merges {
+            self.drop_waiting_fires(id, DropReason::Coalesced, |run| run.run().cause() == RunCause::Schedule);
+        }
+        if let (Some(missed), _) = fires.split(fires.last - 1, definition) {
+            self.record_drop(id, None, missed.dropped(DropReason::Missed));
+        }
+        let fire = Fires::one(fires.last);
+        if overlap == Overlap::Replace {
+            self.replace_running(id);
+        }
+        if merges {
+            self.enqueue(id, RunCause::Schedule, fire.last, BTreeMap::new());
+        } else if overlap == Overlap::Skip && self.state.task_state(id).live_runs > 0 {
+            self.record_drop(id, None, fire.dropped(DropReason::Overlap));
+        } else {
+            self.enqueue_fires(id, definition, fire, RunCause::Schedule);
+        }
     }
 
-    /// Drops those of a task's fires that have not started and are `chosen`.
+    /// Queues the fires in order while there is room, and drops the rest.
+    fn enqueue_fires(&mut self, id: TaskId, definition: &Definition, fires: Fires, cause: RunCause) {
+        let task = definition.task();
+        let places = task.queue_limit().saturating_add(task.parallel_limit().min(self.state.concurrent()));
+        let mut taken = self.state.task_state(id).live_runs as usize;
+        if taken as u64 + fires.count > places as u64 {
+            // What people asked for takes no place in the queue from the schedule.
+            taken = self.state.live_runs(id).filter(|(_, run)| run.started || !run.requested).count();
+        }
+        let mut rest = Some(fires);
+        for _ in taken..places {
+            let Some(fires) = rest else { return };
+            self.enqueue(id, cause, fires.first, BTreeMap::new());
+            rest = fires.split(fires.first, definition).1;
+        }
+        rest.into_iter().for_each(|rest| self.record_drop(id, None, rest.dropped(DropReason::QueueFull)));
+    }
+
+    fn replace_running(&mut self, id: TaskId) {
+        let replaceable = |run: &LiveRun| !run.requested && run.run().cause() == RunCause::Schedule;
+        let running: Vec<RunKey> =
+            self.state.started_runs(id).filter(|(_, run)| replaceable(run)).map(|(key, _)| key).collect();
+        running.into_iter().for_each(|key| self.stop_run(key, RunState::Replaced, "replaced by a later fire"));
+    }
+
+    /// The latest scheduled time that has missed its `start_deadline` by now.
+    fn latest_too_late(&self, definition: &Definition) -> Option<Micros> {
+        let deadline = definition.task().start_deadline;
+        deadline.map(|_| self.now - definition.offset() - span(deadline) - 1)
+    }
+
+    /// Returns when the next of the task's waiting fires will be too late.
+    pub(crate) fn drop_late_fires(&mut self, id: TaskId) -> Option<Micros> {
+        let too_late = self.latest_too_late(self.state.tasks.get(&id)?)?;
+        loop {
+            let (key, run) = self.state.live_runs(id).find(|(_, run)| run.is_waiting_fire())?;
+            if run.scheduled() > too_late {
+                return Some(self.now + (run.scheduled() - too_late));
+            }
+            self.drop_fire(key, DropReason::Late);
+        }
+    }
+
+    /// Drops those of a task's waiting fires that are `chosen`.
     pub(super) fn drop_waiting_fires(&mut self, id: TaskId, reason: DropReason, chosen: impl Fn(&LiveRun) -> bool) {
-        let waiting: Vec<(RunKey, Micros)> = (self.state.live_runs(id))
-            .filter(|(_, run)| !run.has_started() && !run.is_requested() && chosen(run))
-            .map(|(key, run)| (key, run.scheduled()))
-            .collect();
-        for (key, scheduled) in waiting {
-            self.take_run(key);
-            self.record_drop(id, Some(key.1), dropped(reason, 1, scheduled, scheduled));
+        let waiting = self.state.live_runs(id).filter(|(_, run)| run.is_waiting_fire() && chosen(run));
+        for key in waiting.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.drop_fire(key, reason);
         }
+    }
+
+    fn drop_fire(&mut self, key: RunKey, reason: DropReason) {
+        let scheduled = self.take_run(key).scheduled();
+        self.record_drop(key.0, Some(key.1), Fires::one(scheduled).dropped(reason));
     }
 
     pub(super) fn enqueue(
@@ -76,7 +180,15 @@ impl Draft {
             params,
             ..Run::default()
         };
-        self.put_run((id, number), Some(LiveRun { record: Some(record), next_step: 1, ..LiveRun::default() }));
+        let requested = matches!(cause, RunCause::Manual | RunCause::Backfill);
+        let run = LiveRun {
+            record: Some(record),
+            next_step: 1,
+            requested,
+            may_use_dedicated: !requested,
+            ..LiveRun::default()
+        };
+        self.put_run((id, number), Some(run));
         (id, number)
     }
 }

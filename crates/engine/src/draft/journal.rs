@@ -1,7 +1,7 @@
 //! Writing the journal and its counters.
 
-use quoron_proto::internal::{OpenDrop, TaskState};
-use quoron_proto::v1::{Counts, DropReason, DroppedFires, LastRun, Run, RunCause, RunState, StepResult};
+use quoron_proto::internal::{LiveRun, OpenDrop, TaskState};
+use quoron_proto::v1::{DroppedFires, LastRun, Run, RunCause, RunState, StepResult};
 
 use super::Draft;
 use crate::state::{Cold, Live, RunKey, TaskId};
@@ -11,7 +11,11 @@ impl Draft {
     /// Records fires that did not run. `number` is that of the queued run which stood for them, if there was one.
     pub(super) fn record_drop(&mut self, id: TaskId, number: Option<u64>, fires: DroppedFires) {
         let mut state = self.state.task_state(id).clone();
-        *drop_counter(state.counts.get_or_insert_default(), fires.reason()) += fires.count;
+        self.count(
+            id,
+            &mut state,
+            &LiveRun { record: Some(Run { dropped: Some(fires), ..Run::default() }), ..LiveRun::default() },
+        );
 
         // Folding hands the queued run's number back, which is only possible for the newest one.
         let previous = state.last_number - u64::from(number.is_some());
@@ -37,7 +41,8 @@ impl Draft {
             dropped: Some(fires),
             ..Run::default()
         };
-        let bytes = self.put_cold(Cold::Runs.key(&[id, number]), &record);
+        let bytes =
+            self.put_cold(Cold::Runs.key(&[id, number]), &LiveRun { record: Some(record), ..LiveRun::default() });
         state.journal_bytes += if earlier.is_some() { 0 } else { bytes };
         state.open_drop = Some(Box::new(OpenDrop { number, fires: Some(fires) }));
         self.put_task_state(id, Some(state));
@@ -60,20 +65,19 @@ impl Draft {
     }
 
     /// In the journal, `omitted_steps` counts the results that have keys of their own.
-    pub(super) fn record_run(&mut self, id: TaskId, run: &Run) {
-        let bytes = self.put_cold(Cold::Runs.key(&[id, run.number]), run);
-        let leap_start = self.state.meta.leaps.last().map(|leap| leap.from_micros);
-        self.edit_task_state(id, |state| {
-            state.journal_bytes += bytes;
-            count_outcome(state.counts.get_or_insert_default(), run.state());
-            if run.attempts > 0 {
-                let Run { number, state: outcome, start_time, end_time, .. } = *run;
-                state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time }));
-            }
-            if run.state() == RunState::Succeeded {
-                note_success(state, micros(run.scheduled_time), leap_start);
-            }
-        });
+    pub(super) fn record_run(&mut self, id: TaskId, ended: &LiveRun) {
+        let (run, mut state) = (ended.run(), self.state.task_state(id).clone());
+        state.journal_bytes += self.put_cold(Cold::Runs.key(&[id, run.number]), ended);
+        self.count(id, &mut state, ended);
+        if run.attempts > 0 {
+            let Run { number, state: outcome, start_time, end_time, .. } = *run;
+            state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time }));
+        }
+        if run.state() == RunState::Succeeded {
+            let leap_start = self.state.meta.leaps.last().map(|leap| leap.from_micros);
+            note_success(&mut state, micros(run.scheduled_time), leap_start);
+        }
+        self.put_task_state(id, Some(state));
     }
 }
 
@@ -82,22 +86,4 @@ fn note_success(state: &mut TaskState, scheduled: i64, leap_start: Option<i64>) 
         state.success_before_leap_micros = state.last_success_micros;
     }
     state.last_success_micros = state.last_success_micros.max(Some(scheduled));
-}
-
-fn count_outcome(counts: &mut Counts, state: RunState) {
-    match state {
-        RunState::Succeeded => counts.succeeded += 1,
-        RunState::Failed => counts.failed += 1,
-        RunState::Cancelled => counts.cancelled += 1,
-        RunState::Unspecified | RunState::Queued | RunState::Running | RunState::Unknown | RunState::Dropped => {}
-    }
-}
-
-fn drop_counter(counts: &mut Counts, reason: DropReason) -> &mut u64 {
-    match reason {
-        DropReason::Coalesced => &mut counts.dropped_coalesced,
-        DropReason::Missed | DropReason::Unspecified => &mut counts.dropped_missed,
-        DropReason::Inactive => &mut counts.dropped_inactive,
-        DropReason::Clock => &mut counts.dropped_clock,
-    }
 }

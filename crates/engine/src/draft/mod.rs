@@ -1,11 +1,15 @@
 //! The leader's overlay on committed state. Each module adds the rules of one concern.
 
+mod agents;
 mod apply;
+mod attempts;
 mod clock;
+mod counters;
+mod endings;
 mod fires;
 mod journal;
-mod outcomes;
 mod requests;
+mod reruns;
 mod settings;
 mod tasks;
 mod truncation;
@@ -44,8 +48,8 @@ impl Draft {
         Self { state, now, dirty: BTreeSet::new(), cold: Vec::new(), touched: BTreeSet::new(), stops: Vec::new() }
     }
 
-    pub(crate) fn has_changes(&self) -> bool {
-        !self.dirty.is_empty() || !self.cold.is_empty()
+    pub(crate) fn changed_rows(&self) -> usize {
+        self.dirty.len() + self.cold.len()
     }
 
     pub(crate) fn take_changes(&mut self) -> Vec<Change> {

@@ -6,9 +6,10 @@ use prost::Message;
 use quoron_proto::v1::{CancelRunRequest, Run, RunCause, RunState, RunTasksRequest, RunTasksResponse};
 
 use super::Draft;
-use crate::limits::{MAX_LIVE_RUNS, MAX_REPLY_BYTES, MAX_TASKS_PER_RUN_REQUEST};
+use crate::limits::{MAX_LIVE_RUNS, MAX_REPLY_BYTES, MAX_REQUEST_PARAMS_BYTES, MAX_RUNS_PER_REQUEST};
 use crate::refusal::{Reason, Refusal, quoted, suggestion};
-use crate::state::{RunKey, TaskId};
+use crate::state::{Live, Needs, RunKey, TaskId};
+use crate::time::Micros;
 use crate::validate;
 
 impl Draft {
@@ -17,30 +18,65 @@ impl Draft {
         if ids.is_empty() {
             return Err(Refusal::new(Reason::TaskNotFound, format!("no task matches {}", quoted(&request.selector))));
         }
-        if ids.len() > MAX_TASKS_PER_RUN_REQUEST {
-            let message = format!("one request runs at most {MAX_TASKS_PER_RUN_REQUEST} tasks, not {}", ids.len());
+        self.request_runs(&ids, &[self.now], RunCause::Manual, &request.params, request.force)
+    }
+
+    /// Queues a run of each task for each time.
+    pub(super) fn request_runs(
+        &mut self,
+        ids: &[TaskId],
+        times: &[Micros],
+        cause: RunCause,
+        params: &BTreeMap<String, String>,
+        force: bool,
+    ) -> Result<RunTasksResponse, Refusal> {
+        let count = ids.len() * times.len();
+        if count > MAX_RUNS_PER_REQUEST {
+            let message = format!("one request starts at most {MAX_RUNS_PER_REQUEST} runs, not {count}");
             return Err(Refusal::new(Reason::LimitReached, message));
         }
-        self.check_params(&ids, &request.params)?;
-        ids.iter().try_for_each(|id| self.check_queue_room(*id, 1))?;
-
-        let mut response = RunTasksResponse::default();
+        self.check_params(ids, params, count)?;
         for id in ids {
-            let params = self.declared(id, &request.params);
-            let key = self.enqueue(id, RunCause::Manual, self.now, params);
+            self.check_queue_room(*id, times.len() as u64)?;
+            if !force {
+                self.check_not_dedicated(*id)?;
+            }
+        }
+        let mut response = RunTasksResponse::default();
+        for (time, id) in times.iter().flat_map(|time| ids.iter().map(move |id| (*time, *id))) {
+            let key = self.enqueue(id, cause, time, self.declared(id, params));
+            if force {
+                self.edit_run(key, |run| run.may_use_dedicated = true);
+            }
             response.runs.push(self.state.brief_run(key));
         }
         if response.encoded_len() > MAX_REPLY_BYTES {
-            response.runs.iter_mut().for_each(|run| run.params.clear());
+            response.runs.iter_mut().for_each(|run| (run.params, run.message) = Default::default());
         }
         Ok(response)
     }
 
+    /// Refuses a run that would wait for ever beside the very agent that its task is meant for.
+    fn check_not_dedicated(&self, id: TaskId) -> Result<(), Refusal> {
+        let task = self.state.tasks[&id].task();
+        let first_able = |may_use_dedicated| {
+            let needs = Needs::of(task, may_use_dedicated);
+            self.state.agents.values().filter_map(|agent| agent.profile.as_ref()).find(|agent| needs.met_by(agent))
+        };
+        let Some(agent) = first_able(true).filter(|agent| agent.dedicated && first_able(false).is_none()) else {
+            return Ok(());
+        };
+        let (task, agent) = (quoted(&task.name), quoted(&agent.name));
+        let message =
+            format!("task {task} runs on the dedicated agent {agent}, which takes only scheduled work; add `--force`");
+        Err(Refusal::new(Reason::NotPossibleNow, message))
+    }
+
     pub fn cancel_run(&mut self, request: &CancelRunRequest) -> Result<Run, Refusal> {
         let key = self.run_to_cancel(request)?;
-        let held = self.state.runs[&key].attempt.is_some();
+        let held = self.state.runs[&key].may_be_running();
         if held && !request.force {
-            self.stop_run(key, "cancelled on request");
+            self.stop_run(key, RunState::Cancelled, "cancelled on request");
             return Ok(self.state.brief_run(key));
         }
         let message = if held { "cancelled by force, without a word from its agent" } else { "cancelled on request" };
@@ -67,8 +103,13 @@ impl Draft {
         }
     }
 
-    fn check_params(&self, ids: &[TaskId], params: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    fn check_params(&self, ids: &[TaskId], params: &BTreeMap<String, String>, runs: usize) -> Result<(), Refusal> {
         validate::run_params(params)?;
+        if runs * params.values().map(String::len).sum::<usize>() > MAX_REQUEST_PARAMS_BYTES {
+            let message =
+                format!("the parameters of all {runs} runs are past the limit of {MAX_REQUEST_PARAMS_BYTES} bytes");
+            return Err(Refusal::new(Reason::LimitReached, message));
+        }
         let declared = || ids.iter().map(|id| &self.state.tasks[id].task().params);
         match params.keys().find(|name| !declared().any(|params| params.contains_key(*name))) {
             None => Ok(()),
@@ -86,7 +127,7 @@ impl Draft {
         known.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    fn check_queue_room(&self, id: TaskId, added: u64) -> Result<(), Refusal> {
+    pub(super) fn check_queue_room(&self, id: TaskId, added: u64) -> Result<(), Refusal> {
         if u64::from(self.state.task_state(id).live_runs) + added > u64::from(MAX_LIVE_RUNS) {
             let task = quoted(self.state.tasks[&id].name());
             let message = format!("task {task} would have more than {MAX_LIVE_RUNS} runs waiting");

@@ -1,14 +1,16 @@
 //! Creating, changing and deleting tasks.
 
 use quoron_proto::internal::{TaskRecord, TaskState};
-use quoron_proto::v1::{ChangeTasksRequest, ChangeTasksResponse, DropReason, Task, TaskAction, UpdateTaskRequest};
+use quoron_proto::v1::{
+    ChangeTasksRequest, ChangeTasksResponse, DropReason, RunState, Task, TaskAction, UpdateTaskRequest,
+};
 
 use super::Draft;
 use crate::definition::{Definition, same_timing};
 use crate::fields::patched;
 use crate::limits::{MAX_NAMES_PER_REPLY, MAX_TASKS};
 use crate::refusal::{Problem, Reason, Refusal, quoted};
-use crate::state::{Cold, TaskId};
+use crate::state::{Cold, Live, TaskId};
 use crate::time::{date_time, length};
 use crate::validate::{self, Checked};
 
@@ -43,7 +45,7 @@ impl Draft {
 
     pub fn set_task_active(&mut self, name: &str, etag: &str, active: bool) -> Result<Task, Refusal> {
         let id = self.find_with_etag(name, etag)?;
-        self.set_active(id, active);
+        self.switch(id, active);
         Ok(self.state.task_view(id))
     }
 
@@ -57,8 +59,8 @@ impl Draft {
             .collect();
         match request.action() {
             TaskAction::Unspecified => return Err(Refusal::invalid("action", "is required")),
-            TaskAction::Activate => ids.iter().for_each(|id| self.set_active(*id, true)),
-            TaskAction::Deactivate => ids.iter().for_each(|id| self.set_active(*id, false)),
+            TaskAction::Activate => ids.iter().for_each(|id| self.switch(*id, true)),
+            TaskAction::Deactivate => ids.iter().for_each(|id| self.switch(*id, false)),
             TaskAction::Delete => ids.iter().for_each(|id| self.remove_task(*id)),
         }
         Ok(ChangeTasksResponse { names, count: ids.len() as u32 })
@@ -119,7 +121,7 @@ impl Draft {
             if retimed {
                 self.take_due_fires(id);
             }
-            if self.state.started_runs(id).any(|(_, run)| run.revision == old.record.revision) {
+            if self.state.keeps_to(id, old.record.revision) {
                 self.put_revision(id, old.record.revision, Some(old.clone()));
             }
             let record = TaskRecord {
@@ -132,9 +134,27 @@ impl Draft {
             if retimed {
                 self.reschedule(id, |_| ());
             }
+            if !self.state.tasks[&id].task().hold_on_failure {
+                self.release_hold(id);
+            }
         }
         if let Some(active) = checked.active {
             self.set_active(id, active);
+        }
+    }
+
+    /// Unlike a file that says `active: true`, a person's `activate` also lifts a hold.
+    fn switch(&mut self, id: TaskId, active: bool) {
+        if active {
+            self.release_hold(id);
+        }
+        self.set_active(id, active);
+    }
+
+    pub(super) fn release_hold(&mut self, id: TaskId) {
+        if self.state.task_state(id).held_by_run != 0 {
+            self.take_due_fires(id);
+            self.edit_task_state(id, |state| state.held_by_run = 0);
         }
     }
 
@@ -163,10 +183,10 @@ impl Draft {
         definition.record.deleted = true;
         let had_records = self.state.task_state(id).last_number > 0;
         let runs: Vec<_> = self.state.live_runs(id).map(|(key, _)| key).collect();
-        if self.state.started_runs(id).any(|(_, run)| run.attempt.is_some()) {
+        if self.state.started_runs(id).any(|(_, run)| run.may_be_running()) {
             self.put_task(id, Some(definition));
             self.reschedule(id, |state| state.inactive = true);
-            runs.into_iter().for_each(|key| self.stop_run(key, "its task was deleted"));
+            runs.into_iter().for_each(|key| self.stop_run(key, RunState::Cancelled, "its task was deleted"));
         } else {
             runs.into_iter().for_each(|key| drop(self.take_run(key)));
             self.forget_task(id);

@@ -52,9 +52,12 @@ impl Draft {
         let mut survivors: Vec<u64> =
             self.state.live_runs(id).map(|(key, _)| key.1).take_while(|n| *n <= cut).collect();
         let last_run = state.last_run.as_ref().map(|run| run.number).filter(|_| spare_last_run);
-        survivors
-            .extend(last_run.filter(|n| *n <= cut && (*n > state.truncated_number || state.survivors.contains(n))));
+        survivors.extend(last_run.filter(|number| *number <= cut && self.state.has_record((id, *number))));
+        // The way out of a hold is to retry this run.
+        let held = Some(state.held_by_run).filter(|number| spare_last_run && (1..=cut).contains(number));
+        survivors.extend(held.filter(|number| self.state.has_record((id, *number))));
         survivors.sort_unstable();
+        survivors.dedup();
         let starts = [0].into_iter().chain(survivors.iter().map(|number| number + 1));
         let gaps: Vec<_> =
             starts.zip(survivors.iter().copied().chain([cut + 1])).filter(|(from, to)| from < to).collect();

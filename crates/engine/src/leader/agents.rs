@@ -4,28 +4,28 @@ use std::collections::{BTreeMap, HashSet};
 
 use quoron_proto::agent::attach_request::Message as Said;
 use quoron_proto::agent::attach_response::Message;
-use quoron_proto::agent::{Grant, Hello, Profile, Rejection, Stop};
+use quoron_proto::agent::{Hello, Profile, Rejection, Stop};
 use quoron_proto::internal::AgentRecord;
-use quoron_proto::v1::RunState;
+use quoron_proto::v1::{StepResult, StepState};
 
 use super::{Engine, LinkId, Order};
-use crate::limits::MAX_AGENTS;
+use crate::limits::{MAX_AGENTS, SILENT_AGENT_LIFETIME};
 use crate::refusal::quoted;
 use crate::state::{Live, RunKey, State};
 use crate::time::{Micros, span};
 
 /// What the log does not hold, so that an idle agent costs no writes.
 pub(super) struct Presences {
-    by_name: BTreeMap<String, Presence>,
+    pub by_name: BTreeMap<String, Presence>,
     by_link: BTreeMap<LinkId, String>,
 }
 
-struct Presence {
-    link: Option<LinkId>,
+pub(super) struct Presence {
+    pub link: Option<LinkId>,
     /// Whether it has been granted a lease over this link.
-    leased: bool,
+    pub leased: bool,
     /// When its lease ends, on the monotonic clock. `None` once it has.
-    expiry: Option<Micros>,
+    pub expiry: Option<Micros>,
 }
 
 impl Presences {
@@ -44,7 +44,7 @@ impl Presences {
         self.by_name.get(name).filter(|presence| presence.leased)?.link
     }
 
-    fn link(&self, name: &str) -> Option<LinkId> {
+    pub fn link(&self, name: &str) -> Option<LinkId> {
         self.by_name.get(name)?.link
     }
 }
@@ -57,12 +57,17 @@ impl Engine {
         }
         let Some(name) = self.agents.by_link.get(&link).cloned() else { return };
         match message {
-            Said::Hello(_) => {}
+            Said::Hello(_) | Said::OutputPiece(_) => {}
             Said::Renew(renew) => self.renew(&name, link, renew.sequence),
             Said::Report(report) => self.report(&name, link, *report),
-            Said::Retire(_) => self.edit_agent(&name, |agent| agent.retiring = true),
+            Said::Retire(_) => self.draft.edit_agent(&name, |agent| agent.retiring = true),
             Said::Goodbye(_) => self.goodbye(&name, link),
         }
+    }
+
+    /// The link over which an agent can be asked for output.
+    pub fn link_of(&self, agent: &str) -> Option<LinkId> {
+        self.agents.link(agent)
     }
 
     /// The link has ended. The agent keeps its lease and its work.
@@ -87,6 +92,9 @@ impl Engine {
 
     fn hello(&mut self, link: LinkId, hello: Hello) {
         let profile = hello.profile.unwrap_or_default();
+        if !self.state().agents.contains_key(&profile.name) {
+            self.forget_silent_agents();
+        }
         if let Some(message) = self.objection(&profile) {
             return self.send(link, Message::Rejection(Rejection { message }));
         }
@@ -105,7 +113,9 @@ impl Engine {
         hello.reports.into_iter().for_each(|report| self.report(&name, link, report));
         let same_session = old.profile.as_ref().is_some_and(|old| old.session == profile.session);
         let retiring = old.retiring && same_session;
-        self.draft.put_agent(&name, Some(AgentRecord { profile: Some(profile.clone()), silent: false, retiring }));
+        let record =
+            AgentRecord { profile: Some(profile.clone()), retiring, drained: old.drained, ..Default::default() };
+        self.draft.put_agent(&name, Some(record));
         self.reconcile(link, &profile, hello.fences.into_iter().collect(), !old.retiring);
     }
 
@@ -133,28 +143,20 @@ impl Engine {
                 self.draft.lose_attempt(key, "its agent was restarted", blamed);
                 continue;
             }
-            self.set_known(key, true);
-            match (held.remove(&attempt.fence), run.stop_message.is_empty()) {
-                (true, true) => {}
-                (true, false) => self.send(link, Message::Stop(Stop { fence: attempt.fence })),
-                (false, true) => self.send_assignment(link, key),
-                (false, false) => drop(self.draft.finish(key, RunState::Cancelled, run.stop_message.clone())),
+            self.set_known(key);
+            match (held.remove(&attempt.fence), run.wants_stop()) {
+                (true, false) => {}
+                (true, true) => self.send(link, Message::Stop(Stop { fence: attempt.fence })),
+                (false, false) => self.send_assignment(link, key),
+                (false, true) => {
+                    let never_began = StepResult { state: StepState::Cancelled.into(), ..StepResult::default() };
+                    self.draft.end_step(key, never_began, false);
+                }
             }
         }
         let mut stale: Vec<u64> = held.into_iter().collect();
         stale.sort_unstable();
         stale.into_iter().for_each(|fence| self.send(link, Message::Stop(Stop { fence })));
-    }
-
-    fn renew(&mut self, name: &str, link: LinkId, sequence: u64) {
-        let agent = self.state().agents[name].clone();
-        if agent.silent {
-            self.edit_agent(name, |agent| agent.silent = false);
-            self.attempts_of_instance(name).into_iter().for_each(|key| self.set_known(key, true));
-        }
-        let expiry = agent.profile.as_ref().map(|profile| self.now.monotonic + span(profile.lease));
-        self.agents.by_name.insert(name.to_owned(), Presence { link: Some(link), leased: true, expiry });
-        self.send(link, Message::Grant(Grant { sequence }));
     }
 
     fn goodbye(&mut self, name: &str, link: LinkId) {
@@ -163,50 +165,34 @@ impl Engine {
         }
         self.hang_up(link);
         self.agents.by_name.remove(name);
-        self.draft.put_agent(name, None);
+        let now = self.now.wall;
+        if self.state().agents[name].drained {
+            self.draft.edit_agent(name, |agent| (agent.silent, agent.silent_micros) = (true, now));
+        } else {
+            self.draft.put_agent(name, None);
+        }
     }
 
-    pub(super) fn next_expiry(&self) -> Option<Micros> {
-        self.agents.by_name.values().filter_map(|presence| presence.expiry).min()
-    }
-
-    pub(super) fn expire_leases(&mut self) {
-        let now = self.now.monotonic;
-        let lapsed = self
-            .agents
-            .by_name
-            .iter_mut()
-            .filter_map(|(name, presence)| presence.expiry.take_if(|expiry| *expiry <= now).map(|_| name.clone()));
-        for name in lapsed.collect::<Vec<_>>() {
-            self.edit_agent(&name, |agent| agent.silent = true);
-            for key in self.attempts_of_instance(&name) {
-                if self.state().runs[&key].attempt.as_ref().is_some_and(|attempt| attempt.bound) {
-                    self.set_known(key, false);
-                } else {
-                    self.draft.lose_attempt(key, "its agent fell silent, and its lease ran out", true);
-                }
+    /// Agents with ever new names, as containers have, must not fill the list.
+    fn forget_silent_agents(&mut self) {
+        for (name, agent) in self.state().agents.clone() {
+            let is_old = agent.silent && self.now.wall - agent.silent_micros > SILENT_AGENT_LIFETIME;
+            if is_old && self.state().load(&name) == 0 && self.agents.link(&name).is_none() {
+                self.agents.by_name.remove(&name);
+                self.draft.put_agent(&name, None);
             }
         }
     }
 
     /// Leaves out those of an earlier agent of the same name, about which this one knows nothing.
-    fn attempts_of_instance(&self, name: &str) -> Vec<RunKey> {
-        let instance = self.state().agents[name].profile.as_ref().map(|profile| &profile.instance);
-        let mut keys = self.state().attempts_of(name);
-        keys.retain(|key| self.state().runs[key].attempt.as_ref().map(|attempt| &attempt.instance) == instance);
-        keys
-    }
-
-    fn set_known(&mut self, key: RunKey, known: bool) {
-        let state = if known { RunState::Running } else { RunState::Unknown };
-        if self.state().runs[&key].run().state() != state {
-            self.draft.edit_run(key, |run| run.run_mut().set_state(state));
-        }
-    }
-
-    fn edit_agent(&mut self, name: &str, edit: impl FnOnce(&mut AgentRecord)) {
-        let mut agent = AgentRecord::clone(&self.state().agents[name]);
-        edit(&mut agent);
-        self.draft.put_agent(name, Some(agent));
+    pub(super) fn attempts_of_instance(&self, name: &str) -> Vec<RunKey> {
+        let state = self.state();
+        let Some(profile) = state.agents[name].profile.as_ref().filter(|_| state.load(name) > 0) else {
+            return Vec::new();
+        };
+        let is_own = |key: &RunKey| {
+            state.runs[key].attempt.as_ref().is_some_and(|at| at.agent == name && at.instance == profile.instance)
+        };
+        state.attempts.values().copied().filter(is_own).collect()
     }
 }

@@ -1,13 +1,12 @@
 //! Giving runs to agents.
 
-use std::mem::take;
-
 use quoron_proto::agent::attach_response::Message;
 use quoron_proto::agent::{Assignment, Profile};
+use quoron_proto::v1::Overlap;
 
-use super::queue::Rank;
+use super::queue::{Rank, Stage};
 use super::{Engine, LinkId};
-use crate::state::{Live, Needs, RunKey, working};
+use crate::state::{Live, Needs, RunKey, TaskId, working};
 use crate::time::{Micros, SECOND, date_time, stamp};
 
 /// How long a new cluster waits for a second server's agent. Without that, its first runs would be
@@ -16,13 +15,14 @@ const GATHERING: Micros = SECOND;
 
 impl Engine {
     pub(super) fn dispatch(&mut self) {
-        self.refresh_queue();
-        if !self.state().resolved_settings().enabled {
-            return;
+        while let Some(id) = self.wakeups.pop_due(self.now.wall) {
+            self.draft.touched.insert(id);
         }
+        self.refresh_queue();
+        let enabled = self.state().resolved_settings().enabled;
         let mut passed = None;
-        while self.state().has_free_place()
-            && let Some((rank, needs)) = self.queue.next_head(passed)
+        while let Some((rank, needs)) = self.queue.next_head(passed)
+            && (rank.stage == Stage::Cleanup || (enabled && self.state().has_free_place()))
         {
             match self.choose_agent(&needs) {
                 Some((agent, link)) => {
@@ -38,20 +38,38 @@ impl Engine {
     }
 
     fn refresh_queue(&mut self) {
-        for id in take(&mut self.draft.touched) {
+        while let Some(id) = self.draft.touched.pop_first() {
+            let wakeup = [self.draft.drop_late_fires(id), self.end_retry_waits(id)].into_iter().flatten().min();
+            self.wakeups.set(id, wakeup);
+            self.draft.touched.remove(&id);
             let state = &self.draft.state;
-            let place = state.next_to_start(id).ok().map(|key| {
+            let place = state.next_to_start(id).map(|key| {
                 let run = &state.runs[&key];
-                (state.needs(key), Rank { is_fresh: !run.has_started(), scheduled: run.scheduled(), run: key })
+                let stage = match (&run.cleanup, run.started) {
+                    (Some(_), _) => Stage::Cleanup,
+                    (None, true) => Stage::Started,
+                    (None, false) => Stage::Fresh,
+                };
+                (state.needs(key), Rank { stage, scheduled: run.scheduled(), run: key })
             });
             self.queue.set(id, place);
         }
     }
 
+    /// Returns when the next of the task's retries is due.
+    fn end_retry_waits(&mut self, id: TaskId) -> Option<Micros> {
+        let waits = self.state().started_runs(id).filter_map(|(key, run)| Some((run.retry_micros?, key)));
+        let (due, later): (Vec<_>, Vec<_>) = waits.partition(|(time, _)| *time <= self.now.wall);
+        due.into_iter().for_each(|(_, key)| self.draft.edit_run(key, |run| run.retry_micros = None));
+        later.into_iter().map(|(time, _)| time).min()
+    }
+
     /// The least busy agent that can take the run; among equals, this server's own.
     fn choose_agent(&self, needs: &Needs) -> Option<(Profile, LinkId)> {
         let gathering = self.gathering_until().is_some();
+        let stays = !needs.host.is_empty() && self.state().able_agents(needs).any(|agent| agent.host == needs.host);
         let (agent, link) = (self.state().able_agents(needs))
+            .filter(|agent| !stays || agent.host == needs.host)
             .filter(|agent| !(gathering && self.term.servers.contains(&agent.name)))
             .filter_map(|agent| Some((agent, self.agents.leased_link(&agent.name)?)))
             .min_by_key(|(agent, _)| (self.state().load(&agent.name), agent.name != self.term.server))?;
@@ -73,6 +91,9 @@ impl Engine {
         let Some(attempt) = &run.attempt else { return };
         let mut params = definition.task().params.clone();
         params.extend(run.run().params.clone());
+        let task_state = state.task_state(key.0);
+        // Runs that may execute side by side must not take each other for leftovers.
+        let lock_number = if definition.task().overlap() == Overlap::Allow { key.1 } else { 0 };
         let assignment = Assignment {
             fence: attempt.fence,
             task: Some(definition.task().clone()),
@@ -83,9 +104,12 @@ impl Engine {
             params,
             scheduled_time: run.run().scheduled_time,
             scheduled_date: definition.zone().local(date_time(run.scheduled())).date_naive().to_string(),
-            last_success_time: state.task_state(key.0).last_success_micros.map(stamp),
+            last_success_time: task_state.last_success_micros.map(stamp),
             bound: attempt.bound,
-            lock_name: format!("{}/{}", state.meta.salt, definition.name()),
+            lock_name: format!("{}/{}.{lock_number}", state.meta.salt, definition.name()),
+            cleanup: run.cleanup.is_some(),
+            marker_scope: format!("{}/{}", state.meta.salt, key.0),
+            oldest_retryable_number: task_state.survivors.first().copied().unwrap_or(task_state.truncated_number + 1),
         };
         self.send(link, Message::Assignment(Box::new(assignment)));
     }

@@ -1,7 +1,9 @@
 //! The engine: a draft, and what only the leader of one term knows.
 
 mod agents;
+mod alarms;
 mod dispatch;
+mod leases;
 mod queue;
 mod receipts;
 mod reports;
@@ -57,6 +59,10 @@ pub struct Engine {
     ids_drawn: u64,
     orders: Vec<Order>,
     agents: agents::Presences,
+    /// By fence, on the monotonic clock: when a silent agent's attempts are handed on.
+    overdue: alarms::Alarms,
+    /// By task, on the wall clock: the next retry or start deadline.
+    wakeups: alarms::Alarms,
     queue: queue::Queue,
     receipts: receipts::Index,
     sweep: timers::Sweep,
@@ -74,6 +80,8 @@ impl Engine {
             term_start: now.monotonic,
             ids_drawn: 0,
             orders: Vec::new(),
+            overdue: alarms::Alarms::default(),
+            wakeups: alarms::Alarms::default(),
             queue: queue::Queue::default(),
             sweep: timers::Sweep::default(),
         };
@@ -82,6 +90,7 @@ impl Engine {
             engine.draft.edit_meta().sweep_micros = now.wall;
         }
         engine.draft.touched = engine.draft.state.runs.keys().map(|key| key.0).collect();
+        engine.await_unknown_runs();
         engine.notice_outage();
         engine.draft.adopt_zone_data(&engine.term.zone_data_version);
         engine
@@ -101,7 +110,7 @@ impl Engine {
         self.send_stops();
         self.dispatch();
         self.sweep_journals();
-        if self.draft.has_changes() {
+        if self.draft.changed_rows() > 0 {
             self.expire_receipts();
             self.draft.note_time();
         }

@@ -6,11 +6,18 @@ use std::sync::Arc;
 use crate::state::{Needs, RunKey, TaskId};
 use crate::time::Micros;
 
+/// Work that has begun is finished before more begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Cleanup,
+    Started,
+    Fresh,
+}
+
 /// Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    /// A run that has begun finishes before new ones begin.
-    pub is_fresh: bool,
+    pub stage: Stage,
     pub scheduled: Micros,
     pub run: RunKey,
 }

@@ -4,7 +4,6 @@ use quoron_proto::agent::attach_response::Message;
 use quoron_proto::agent::{Acknowledgement, Report};
 
 use super::{Engine, LinkId};
-use crate::state::Live;
 
 impl Engine {
     /// A report under an old fence, or one that was taken before, is acknowledged and changes nothing.
@@ -13,7 +12,7 @@ impl Engine {
         let step = result.step;
         let held = |engine: &Self| {
             let key = *engine.state().attempts.get(&fence)?;
-            (engine.state().runs[&key].run().agent == agent).then_some(key)
+            (engine.state().runs[&key].attempt.as_ref()?.agent == agent).then_some(key)
         };
         if let Some(key) = held(self) {
             let expected = self.state().runs[&key].next_step;

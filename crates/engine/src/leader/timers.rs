@@ -9,6 +9,8 @@ use crate::time::{Micros, Now};
 
 /// Bounds the work of one round, so that a flood of fires or a long sweep holds up nothing else for long.
 const TASKS_PER_ROUND: usize = 2000;
+/// Catching up can queue a thousand runs for one task.
+const ROWS_PER_ROUND: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Sweep {
@@ -37,7 +39,10 @@ impl Engine {
 
     /// How long after the last round something falls due. A virtual clock can jump straight there.
     pub fn next_timer(&self) -> Option<Micros> {
-        let on_wall = [self.next_fire(), self.next_sweep()].into_iter().flatten().map(|time| time - self.now.wall);
+        let on_wall = [self.next_fire(), self.wakeups.first(), self.next_sweep()]
+            .into_iter()
+            .flatten()
+            .map(|time| time - self.now.wall);
         let on_monotonic = [self.next_expiry(), self.gathering_until()].into_iter().flatten();
         on_wall.chain(on_monotonic.map(|time| time - self.now.monotonic)).min()
     }
@@ -58,8 +63,12 @@ impl Engine {
             return;
         }
         let due = self.state().due.iter().take_while(|(due, _)| *due <= self.now.wall).take(TASKS_PER_ROUND);
+        let enough = self.draft.changed_rows() + ROWS_PER_ROUND;
         for id in due.map(|(_, id)| *id).collect::<Vec<_>>() {
             self.draft.take_due_fires(id);
+            if self.draft.changed_rows() > enough {
+                break;
+            }
         }
     }
 

@@ -1,70 +1,63 @@
-//! Which run may start, and where. Dispatch and the reasons shown to people both come from here.
+//! Which run may start. Dispatch and the reasons shown to people both come from here.
 
-use std::collections::BTreeSet;
-
-use quoron_proto::agent::Profile;
-use quoron_proto::internal::AgentRecord;
+use quoron_proto::internal::LiveRun;
 use quoron_proto::v1::WaitReason;
 
 use super::{RunKey, State, TaskId};
-
-/// What a run needs of an agent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Needs {
-    pub datasources: BTreeSet<String>,
-}
-
-impl Needs {
-    pub fn met_by(&self, agent: &Profile) -> bool {
-        self.datasources.iter().all(|name| agent.datasources.contains(name))
-    }
-}
-
-/// The profile of an agent that takes new work.
-pub(crate) fn working(agent: &AgentRecord) -> Option<&Profile> {
-    agent.profile.as_ref().filter(|_| !agent.silent && !agent.retiring)
-}
+use crate::policy::Policy;
 
 impl State {
-    /// The run of a task that is next to get an agent, or why none is.
-    pub(crate) fn next_to_start(&self, id: TaskId) -> Result<RunKey, WaitReason> {
-        let Some((key, _)) = self.live_runs(id).find(|(_, run)| run.attempt.is_none()) else {
-            return Err(WaitReason::Unspecified);
-        };
-        if self.task_state(id).paused {
-            Err(WaitReason::Paused)
+    /// The run of a task that is next to get an agent. Those that have started go first.
+    pub(crate) fn next_to_start(&self, id: TaskId) -> Option<RunKey> {
+        let free = |(key, run): &(RunKey, &LiveRun)| run.attempt.is_none() && self.obstacle(*key, run).is_none();
+        let is_held = self.task_states.get(&id)?.held_by_run != 0;
+        let next_fresh = || self.live_runs(id).find(|(_, run)| !run.started && (run.requested || !is_held));
+        let has_room = || self.started_runs(id).count() < self.tasks[&id].task().parallel_limit();
+        let next = self.started_runs(id).find(free).or_else(|| has_room().then(next_fresh)?.filter(free));
+        next.map(|(key, _)| key)
+    }
+
+    /// What holds back a run whose turn it is within its task.
+    fn obstacle(&self, (id, _): RunKey, run: &LiveRun) -> Option<WaitReason> {
+        let state = self.task_state(id);
+        if run.retry_micros.is_some() {
+            Some(WaitReason::Retry)
+        } else if run.cleanup.is_some() {
+            // Work that should have stopped is ended whatever else stands still.
+            None
+        } else if state.paused {
+            Some(WaitReason::Paused)
         } else if self.leaving.contains_key(self.tasks[&id].name()) {
-            Err(WaitReason::Predecessor)
-        } else if self.started_runs(id).any(|(other, _)| other != key) {
-            Err(WaitReason::Overlap)
+            Some(WaitReason::Predecessor)
+        } else if state.held_by_run != 0 && !run.started && !run.requested {
+            Some(WaitReason::Held)
         } else {
-            Ok(key)
+            None
         }
     }
 
-    pub(crate) fn needs(&self, key: RunKey) -> Needs {
-        let sql_steps = self.definition_of(key).task().steps.iter().filter(|step| !step.sql.is_empty());
-        let datasources = sql_steps.map(|step| if step.datasource.is_empty() { "default" } else { &step.datasource });
-        Needs { datasources: datasources.map(str::to_owned).collect() }
-    }
-
-    /// The agents that could take such a run, whether or not they have room.
-    pub(crate) fn able_agents<'a>(&'a self, needs: &Needs) -> impl Iterator<Item = &'a Profile> {
-        self.agents.values().filter_map(|agent| working(agent)).filter(|agent| needs.met_by(agent))
+    pub(crate) fn concurrent(&self) -> usize {
+        self.resolved_settings().concurrent as usize
     }
 
     pub(crate) fn has_free_place(&self) -> bool {
-        self.attempts.len() < self.resolved_settings().concurrent as usize
+        self.attempts.len() < self.concurrent()
     }
 
     /// Why a run that no agent has is not starting.
     pub(crate) fn wait_reason(&self, key: RunKey) -> WaitReason {
-        match self.next_to_start(key.0) {
-            _ if !self.resolved_settings().enabled => WaitReason::Paused,
-            Err(reason) => reason,
-            Ok(next) if next != key => WaitReason::Overlap,
-            Ok(_) if self.has_free_place() || self.able_agents(&self.needs(key)).next().is_none() => WaitReason::Agent,
-            Ok(_) => WaitReason::Concurrency,
+        let run = &self.runs[&key];
+        let is_cleanup = run.cleanup.is_some();
+        if let Some(obstacle) = self.obstacle(key, run) {
+            obstacle
+        } else if !is_cleanup && !self.resolved_settings().enabled {
+            WaitReason::Paused
+        } else if !run.started && self.next_to_start(key.0) != Some(key) {
+            WaitReason::Overlap
+        } else if is_cleanup || self.has_free_place() || self.able_agents(&self.needs(key)).next().is_none() {
+            WaitReason::Agent
+        } else {
+            WaitReason::Concurrency
         }
     }
 }

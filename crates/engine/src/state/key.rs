@@ -30,6 +30,8 @@ pub(crate) enum Cold {
     Runs = 0x80,
     /// By run number and order of arrival.
     StepResults = 0x81,
+    /// By day.
+    Days = 0x82,
 }
 
 fn numeric(tag: u8, numbers: &[u64]) -> Bytes {
@@ -78,7 +80,7 @@ impl Key {
 }
 
 impl Cold {
-    pub const ALL: [Self; 2] = [Self::Runs, Self::StepResults];
+    pub const ALL: [Self; 3] = [Self::Runs, Self::StepResults, Self::Days];
 
     pub fn holds(key: &[u8]) -> bool {
         key.first().is_some_and(|tag| *tag >= Self::Runs as u8)

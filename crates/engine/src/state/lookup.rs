@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use quoron_proto::internal::{LiveRun, TaskState};
-use quoron_proto::v1::{Run, RunCause};
+use quoron_proto::v1::Run;
 
 use super::{RunKey, State, TaskId};
 use crate::definition::Definition;
@@ -22,17 +22,15 @@ pub(crate) trait Live {
     fn run(&self) -> &Run;
     fn run_mut(&mut self) -> &mut Run;
 
-    fn has_started(&self) -> bool {
-        self.run().attempts > 0
-    }
+    /// What a person asked for is never coalesced, replaced or dropped.
+    fn is_waiting_fire(&self) -> bool;
+    /// Whether a step, or work that it left behind, may be going on.
+    fn may_be_running(&self) -> bool;
+    /// Whether its agent should stop it. A clean-up is left to finish.
+    fn wants_stop(&self) -> bool;
 
     fn scheduled(&self) -> Micros {
         micros(self.run().scheduled_time)
-    }
-
-    /// What a person asked for is never coalesced or dropped.
-    fn is_requested(&self) -> bool {
-        self.run().cause() == RunCause::Manual
     }
 }
 
@@ -43,6 +41,18 @@ impl Live for LiveRun {
 
     fn run_mut(&mut self) -> &mut Run {
         self.record.get_or_insert_default()
+    }
+
+    fn is_waiting_fire(&self) -> bool {
+        !self.started && !self.requested
+    }
+
+    fn may_be_running(&self) -> bool {
+        self.attempt.is_some() || self.cleanup.is_some()
+    }
+
+    fn wants_stop(&self) -> bool {
+        self.stop.is_some() && self.cleanup.is_none()
     }
 }
 
@@ -94,12 +104,14 @@ impl State {
         self.started.range((id, 0)..(id, u64::MAX)).map(|key| (*key, &*self.runs[key]))
     }
 
-    pub(crate) fn attempts_of(&self, agent: &str) -> Vec<RunKey> {
-        self.attempts.values().copied().filter(|key| self.runs[key].run().agent == agent).collect()
+    /// Whether a live run of the task keeps to this revision of it.
+    pub(crate) fn keeps_to(&self, id: TaskId, revision: u64) -> bool {
+        self.live_runs(id).any(|(_, run)| run.revision == revision)
     }
 
-    pub(crate) fn load(&self, agent: &str) -> u32 {
-        self.loads.get(agent).copied().unwrap_or(0)
+    /// Whether truncation has left a number.
+    pub(crate) fn has_record(&self, (id, number): RunKey) -> bool {
+        number > self.task_state(id).truncated_number || self.task_state(id).survivors.contains(&number)
     }
 
     /// The definition that a run started with, or would start with now.

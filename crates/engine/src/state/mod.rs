@@ -4,6 +4,7 @@ mod admission;
 mod codec;
 mod key;
 mod lookup;
+mod placement;
 
 use std::sync::Arc;
 
@@ -11,10 +12,10 @@ use imbl::{OrdMap, OrdSet};
 use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Receipt, TaskState};
 use quoron_proto::v1::Settings;
 
-pub(crate) use admission::{Needs, working};
 pub use codec::Corrupt;
 pub(crate) use key::{Cold, Key, RunKey, TaskId};
 pub(crate) use lookup::Live;
+pub(crate) use placement::{Needs, working};
 
 use crate::definition::Definition;
 use crate::time::Micros;
@@ -86,22 +87,22 @@ impl State {
     pub(crate) fn set_run(&mut self, key: RunKey, new: Option<Arc<LiveRun>>) {
         let old = replace(&mut self.runs, key, new.clone());
         let (old, new) = (old.as_deref(), new.as_deref());
-        let started = |run: Option<&LiveRun>| run.filter(|run| run.has_started()).map(|_| key);
+        let started = |run: Option<&LiveRun>| run.filter(|run| run.started).map(|_| key);
         move_entry(&mut self.started, started(old), started(new));
 
-        let fence = |run: Option<&LiveRun>| Some(run?.attempt.as_ref()?.fence);
-        if fence(old) == fence(new) {
+        let (old, new) = (old.and_then(|run| run.attempt.as_ref()), new.and_then(|run| run.attempt.as_ref()));
+        if old.map(|attempt| attempt.fence) == new.map(|attempt| attempt.fence) {
             return;
         }
-        if let (Some(fence), Some(run)) = (fence(old), old) {
-            self.attempts.remove(&fence);
-            let load = self.load(&run.run().agent) - 1;
-            replace(&mut self.loads, run.run().agent.clone(), (load > 0).then_some(load));
+        if let Some(attempt) = old {
+            self.attempts.remove(&attempt.fence);
+            let load = self.load(&attempt.agent) - 1;
+            replace(&mut self.loads, attempt.agent.clone(), (load > 0).then_some(load));
         }
-        if let (Some(fence), Some(run)) = (fence(new), new) {
-            self.attempts.insert(fence, key);
-            let load = self.load(&run.run().agent) + 1;
-            self.loads.insert(run.run().agent.clone(), load);
+        if let Some(attempt) = new {
+            self.attempts.insert(attempt.fence, key);
+            let load = self.load(&attempt.agent) + 1;
+            self.loads.insert(attempt.agent.clone(), load);
         }
     }
 }

@@ -5,8 +5,10 @@ use quoron_proto::v1::{Step, Task};
 use quoron_template::{BUILT_IN, check_sql};
 
 use super::{Report, is_variable_name};
-use crate::limits::{MAX_NAME_CHARS, MAX_STEP_BYTES};
+use crate::limits::{MAX_DURATION, MAX_NAME_CHARS, MAX_SECRETS, MAX_STEP_BYTES};
+use crate::policy::kinds;
 use crate::refusal::quoted;
+use crate::time::MILLISECOND;
 
 /// Room for the fields around a script that is itself at the limit.
 const STEP_OVERHEAD_BYTES: usize = 4096;
@@ -17,16 +19,16 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
         return;
     }
     report.at_most("name", step.name.chars().count(), MAX_NAME_CHARS, "characters");
-    let kinds = [("shell", !step.shell.is_empty()), ("exec", !step.exec.is_empty()), ("sql", !step.sql.is_empty())];
-    let given: Vec<&str> = kinds.iter().filter(|(_, given)| *given).map(|(kind, _)| *kind).collect();
+    let given: Vec<&str> = kinds(step).collect();
     let kind = match given[..] {
         [kind] => kind,
-        [] => return report.add("", "the step is empty; give it `shell`, `exec` or `sql`"),
+        [] => return report.add("", "the step is empty; give it `shell`, `exec`, `sql` or `http`"),
         _ => return report.add("", format!("a step does one thing, but this has {}", given.join(" and "))),
     };
 
     const PROCESSES: &[&str] = &["shell", "exec"];
-    let options: [(&str, bool, &[&str]); 4] = [
+    let options: [(&str, bool, &[&str]); 5] = [
+        ("once", step.once, &["sql"]),
         ("datasource", !step.datasource.is_empty(), &["sql"]),
         ("env", !step.env.is_empty(), PROCESSES),
         ("workdir", !step.workdir.is_empty(), PROCESSES),
@@ -36,15 +38,37 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
         report.add(field, format!("is for {} steps, and this one is {kind}", kinds.join(" and ")));
     }
 
+    report.within("timeout", step.timeout, MILLISECOND, MAX_DURATION);
+    report.within("idle_timeout", step.idle_timeout, MILLISECOND, MAX_DURATION);
+    report.no_nul("on_stop", &step.on_stop);
+    secrets(step, task, report);
+
+    let is_known = |name: &str| {
+        BUILT_IN.contains(&name) || task.params.contains_key(name) || step.secrets.iter().any(|secret| secret == name)
+    };
     match kind {
-        "sql" => sql(step, task, report),
+        "sql" => sql(step, &is_known, report),
         _ => process(step, report),
     }
 }
 
-fn sql(step: &Step, task: &Task, report: &mut Report) {
+fn secrets(step: &Step, task: &Task, report: &mut Report) {
+    if !report.at_most("secrets", step.secrets.len(), MAX_SECRETS, "secrets") {
+        return;
+    }
+    for name in &step.secrets {
+        // The text is not repeated unless it is a name: someone may have put the secret itself here.
+        if !is_variable_name(name) {
+            report.add("secrets", "takes names of the agent's secrets: ASCII letters, digits and `_`");
+        } else if BUILT_IN.contains(&name.as_str()) || task.params.contains_key(name) || step.env.contains_key(name) {
+            report.add("secrets", format!("{} is also the name of a parameter or a variable", quoted(name)));
+        }
+    }
+}
+
+fn sql(step: &Step, is_known: &dyn Fn(&str) -> bool, report: &mut Report) {
     report.no_nul("sql", &step.sql);
-    if let Err(error) = check_sql(&step.sql, &|name| BUILT_IN.contains(&name) || task.params.contains_key(name)) {
+    if let Err(error) = check_sql(&step.sql, is_known) {
         report.add("sql", error.to_string());
     }
     if step.datasource.contains(':') {

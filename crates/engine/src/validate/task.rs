@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use prost::Message;
-use quoron_proto::v1::Task;
+use quoron_proto::v1::{CatchUp, OnLost, Overlap, Task};
 use quoron_schedule::Schedule;
 use quoron_template::BUILT_IN;
 
 use super::{Checked, Report, is_label_text, is_variable_name, is_word_char, step};
 use crate::definition::parse_schedule;
 use crate::limits::{
-    MAX_DESCRIPTION_BYTES, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_PARAMS, MAX_STEPS, MAX_TASK_BYTES,
+    MAX_DESCRIPTION_BYTES, MAX_DURATION, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_PARAMS, MAX_QUEUED,
+    MAX_RETRIES, MAX_STEPS, MAX_TASK_BYTES,
 };
+use crate::policy::Policy;
 use crate::refusal::quoted;
-use crate::time::DAY;
+use crate::time::{MILLISECOND, span};
 
 pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
     let (active, etag) = (task.active.take(), take(&mut task.etag));
@@ -23,6 +25,7 @@ pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
     report.at_most("description", task.description.len(), MAX_DESCRIPTION_BYTES, "bytes");
     labels("labels", &task.labels, report);
     params(&task.params, report);
+    policies(&task, report);
     let schedule = timing(&task, report);
     if task.steps.is_empty() {
         report.add("steps", "the step list is empty; a task needs at least one step");
@@ -81,8 +84,41 @@ fn params(params: &BTreeMap<String, String>, report: &mut Report) {
     report.values("params", params);
 }
 
+fn policies(task: &Task, report: &mut Report) {
+    for (field, duration) in [
+        ("start_deadline", task.start_deadline),
+        ("timeout", task.timeout),
+        ("idle_timeout", task.idle_timeout),
+        ("failover_after", task.failover_after),
+    ] {
+        report.within(field, duration, MILLISECOND, MAX_DURATION);
+    }
+    report.within("retry_delay", task.retry_delay, 0, MAX_DURATION);
+    report.within("max_retry_delay", task.max_retry_delay, span(task.retry_delay), MAX_DURATION);
+    report.at_most("retries", task.retries as usize, MAX_RETRIES as usize, "retries");
+    report.at_most("max_queued", task.queue_limit(), MAX_QUEUED as usize, "waiting fires");
+    if task.retry_backoff.is_some_and(|factor| !(1.0..=1000.0).contains(&factor)) {
+        report.add("retry_backoff", "must be from 1 to 1000");
+    }
+    if task.max_parallel != 0 && task.overlap() != Overlap::Allow {
+        report.add("max_parallel", "has no effect without `overlap: allow`");
+    }
+    // A number that this version does not know would silently mean the default.
+    for (field, known) in [
+        ("overlap", Overlap::try_from(task.overlap).is_ok()),
+        ("catch_up", CatchUp::try_from(task.catch_up).is_ok()),
+        ("on_lost", OnLost::try_from(task.on_lost).is_ok()),
+    ] {
+        if !known {
+            report.add(field, "is not one of the known values");
+        }
+    }
+    report.at_most("agent", task.agent.len(), MAX_LABEL_BYTES, "bytes");
+    labels("agent_labels", &task.agent_labels, report);
+}
+
 fn timing(task: &Task, report: &mut Report) -> Option<Schedule> {
-    report.within("jitter", task.jitter, 0, 366 * DAY);
+    report.within("jitter", task.jitter, 0, MAX_DURATION);
     if task.schedule.is_empty() {
         let given = [
             ("start", !task.start.is_empty()),

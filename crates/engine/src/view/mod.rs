@@ -1,5 +1,7 @@
 //! Answers to reads, in the API's messages.
 
+mod agents;
+mod days;
 mod runs;
 mod tasks;
 mod words;
@@ -8,18 +10,54 @@ use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
+use prost::Message;
 use quoron_proto::v1::{Cluster, Settings};
 
-pub use runs::RunHandle;
 pub(crate) use runs::fill_in;
+pub use runs::{EndedRun, RunHandle};
 
-use crate::limits::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE};
-use crate::refusal::Refusal;
+use crate::limits::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_REPLY_BYTES};
+use crate::refusal::{Reason, Refusal};
 use crate::state::State;
 
 /// The rows that stay on disk. It must be at least as new as the state that it is read with.
 pub trait Journal {
     fn scan(&self, keys: Range<&[u8]>, reverse: bool, limit: usize) -> io::Result<Vec<(Bytes, Bytes)>>;
+}
+
+fn read<M: Message + Default>(
+    journal: &dyn Journal,
+    keys: Range<Bytes>,
+    reverse: bool,
+    limit: usize,
+) -> Result<Vec<M>, Refusal> {
+    let failed = |error: &dyn std::error::Error| {
+        Refusal::new(Reason::StorageFailed, format!("the journal cannot be read: {error}"))
+    };
+    let rows = journal.scan(&keys.start[..]..&keys.end[..], reverse, limit).map_err(|error| failed(&error))?;
+    rows.into_iter().map(|(_, value)| M::decode(value).map_err(|error| failed(&error))).collect()
+}
+
+const NAME_TOKEN_PREFIX: &str = "from:";
+
+fn first_name(page_token: &str) -> Result<&str, Refusal> {
+    if page_token.is_empty() { Ok("") } else { page_token.strip_prefix(NAME_TOKEN_PREFIX).ok_or_else(bad_page_token) }
+}
+
+/// A page of named items, and the token of the next.
+fn page_by_name<'a, M: Message>(
+    items: impl Iterator<Item = (&'a str, M)>,
+    size: i32,
+) -> Result<(Vec<M>, String), Refusal> {
+    let (size, mut page, mut bytes) = (page_size(size)?, Vec::new(), 0);
+    for (name, item) in items {
+        bytes += item.encoded_len();
+        if page.len() == size || (bytes > MAX_REPLY_BYTES && !page.is_empty()) {
+            return Ok((page, format!("{NAME_TOKEN_PREFIX}{name}")));
+        }
+        page.push(item);
+    }
+    Ok((page, String::new()))
 }
 
 fn page_size(asked: i32) -> Result<usize, Refusal> {

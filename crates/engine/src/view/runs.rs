@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
+use quoron_proto::internal::LiveRun;
 use quoron_proto::v1::{ListRunsRequest, ListRunsResponse, Run, StepResult, StepState};
 
-use super::{Journal, bad_page_token, page_size, words};
+use super::{Journal, bad_page_token, page_size, read, words};
 use crate::limits::MAX_REPLY_BYTES;
 use crate::refusal::{Reason, Refusal, quoted};
 use crate::state::{Cold, Live, RunKey, State};
@@ -24,23 +25,17 @@ pub struct RunHandle {
     task: String,
 }
 
+/// A record as `retry` needs it.
+pub struct EndedRun {
+    pub(crate) key: RunKey,
+    pub(crate) run: LiveRun,
+    pub(crate) reopened: u64,
+}
+
 impl RunHandle {
     pub fn number(&self) -> u64 {
         self.key.1
     }
-}
-
-fn read<M: Message + Default>(
-    journal: &dyn Journal,
-    keys: Range<Bytes>,
-    reverse: bool,
-    limit: usize,
-) -> Result<Vec<M>, Refusal> {
-    let failed = |error: &dyn std::error::Error| {
-        Refusal::new(Reason::StorageFailed, format!("the journal cannot be read: {error}"))
-    };
-    let rows = journal.scan(&keys.start[..]..&keys.end[..], reverse, limit).map_err(|error| failed(&error))?;
-    rows.into_iter().map(|(_, value)| M::decode(value).map_err(|error| failed(&error))).collect()
 }
 
 /// Adds what is not stored because it follows from the rest.
@@ -112,8 +107,9 @@ impl State {
         let mut bytes = 0;
         loop {
             let wanted = (size + 1 - page.runs.len()).min(ROWS_PER_READ);
-            let ended: Vec<Run> = read(journal, Cold::Runs.range(id, 0..before), true, wanted)?;
-            let mut records: BTreeMap<u64, Run> = ended.into_iter().map(|run| (run.number, run)).collect();
+            let ended: Vec<LiveRun> = read(journal, Cold::Runs.range(id, 0..before), true, wanted)?;
+            let mut records: BTreeMap<u64, Run> =
+                ended.into_iter().filter_map(|run| run.record).map(|run| (run.number, run)).collect();
             // The journal may be newer than the state; the state's view is the one that is consistent.
             let live = self.runs.range((id, 0)..(id, before)).rev().take(wanted);
             records.extend(live.map(|(key, _)| (key.1, self.live_record(*key))));
@@ -141,15 +137,29 @@ impl State {
         record
     }
 
+    /// Number zero stands for the run that holds the task, if one does.
+    pub fn ended_run(&self, journal: &dyn Journal, task: &str, number: u64) -> Result<EndedRun, Refusal> {
+        let state = self.task_state(self.find(task)?);
+        let handle = self.find_run(task, if number == 0 { state.held_by_run } else { number })?;
+        let run = match self.runs.get(&handle.key) {
+            Some(live) => LiveRun::clone(live),
+            None => read_ended(journal, &handle)?,
+        };
+        // A count that no task reaches makes the engine ask for a fresh reading, if the run has ended by then.
+        let reopened = if self.is_live(&handle) { u64::MAX } else { state.reopened };
+        Ok(EndedRun { key: handle.key, run, reopened })
+    }
+
+    /// The random id under which agents keep the run's output.
+    pub fn run_id(&self, journal: &dyn Journal, run: &RunHandle) -> Result<String, Refusal> {
+        self.runs.get(&run.key).map_or_else(|| Ok(read_ended(journal, run)?.run_id), |live| Ok(live.run_id.clone()))
+    }
+
     fn stored_run(&self, journal: &dyn Journal, run: &RunHandle) -> Result<Run, Refusal> {
-        let (id, number) = run.key;
         if self.is_live(run) {
             return Ok(self.live_record(run.key));
         }
-        read(journal, Cold::Runs.range(id, number..number + 1), false, 1)?.pop().ok_or_else(|| {
-            let message = format!("run {number} of task {} is no longer in the journal", quoted(&run.task));
-            Refusal::new(Reason::RunNotFound, message)
-        })
+        Ok(read_ended(journal, run)?.record.unwrap_or_default())
     }
 
     fn live_record(&self, key: RunKey) -> Run {
@@ -162,18 +172,29 @@ impl State {
                     step: live.next_step,
                     attempt: record.attempts,
                     state: StepState::Running.into(),
-                    agent: record.agent.clone(),
+                    agent: attempt.agent.clone(),
+                    fence: attempt.fence,
+                    cleanup: live.cleanup.is_some(),
                     start_time: Some(stamp(attempt.step_start_micros)),
                     ..StepResult::default()
                 });
             }
             None => {
+                record.retry_time = live.retry_micros.map(stamp);
                 record.set_wait_reason(self.wait_reason(key));
                 record.message = words::waiting(self, key, record.wait_reason());
             }
         }
         record
     }
+}
+
+fn read_ended(journal: &dyn Journal, run: &RunHandle) -> Result<LiveRun, Refusal> {
+    let (id, number) = run.key;
+    read(journal, Cold::Runs.range(id, number..number + 1), false, 1)?.pop().ok_or_else(|| {
+        let message = format!("run {number} of task {} is no longer in the journal", quoted(&run.task));
+        Refusal::new(Reason::RunNotFound, message)
+    })
 }
 
 fn result_keys((id, number): RunKey, places: Range<u64>) -> Range<Bytes> {

@@ -2,17 +2,13 @@
 
 use std::ops::Bound;
 
-use prost::Message;
 use quoron_proto::v1::{ListTasksRequest, ListTasksResponse, Task, TaskStatus};
 
-use super::{bad_page_token, page_size};
-use crate::limits::MAX_REPLY_BYTES;
+use super::{first_name, page_by_name};
 use crate::refusal::Refusal;
 use crate::selector::Selector;
 use crate::state::{State, TaskId};
-use crate::time::stamp;
-
-const TOKEN_PREFIX: &str = "from:";
+use crate::time::{proto_length, stamp};
 
 impl State {
     pub fn get_task(&self, name: &str) -> Result<Task, Refusal> {
@@ -20,24 +16,12 @@ impl State {
     }
 
     pub fn list_tasks(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, Refusal> {
-        let (size, selector) = (page_size(request.page_size)?, Selector::parse("selector", &request.selector)?);
-        let from = match request.page_token.as_str() {
-            "" => "",
-            token => token.strip_prefix(TOKEN_PREFIX).ok_or_else(bad_page_token)?,
-        };
-        let rest = self.names.range::<_, str>((Bound::Included(from), Bound::Unbounded));
-        let mut page = ListTasksResponse::default();
-        let mut bytes = 0;
-        for (name, id) in rest.filter(|(_, id)| selector.matches(&self.tasks[*id].task().labels)) {
-            let task = self.task_view(*id);
-            bytes += task.encoded_len();
-            if page.tasks.len() == size || bytes > MAX_REPLY_BYTES {
-                page.next_page_token = format!("{TOKEN_PREFIX}{name}");
-                break;
-            }
-            page.tasks.push(task);
-        }
-        Ok(page)
+        let selector = Selector::parse("selector", &request.selector)?;
+        let rest = self.names.range::<_, str>((Bound::Included(first_name(&request.page_token)?), Bound::Unbounded));
+        let matching = rest.filter(|(_, id)| selector.matches(&self.tasks[*id].task().labels));
+        let (tasks, next_page_token) =
+            page_by_name(matching.map(|(name, id)| (&**name, self.task_view(*id))), request.page_size)?;
+        Ok(ListTasksResponse { tasks, next_page_token })
     }
 
     pub(crate) fn task_view(&self, id: TaskId) -> Task {
@@ -53,6 +37,8 @@ impl State {
             create_time: Some(stamp(definition.record.create_micros)),
             update_time: Some(stamp(definition.record.update_micros)),
             paused: state.paused,
+            held_by_run: state.held_by_run,
+            longest_duration: proto_length(state.longest_micros).filter(|_| state.last_run.is_some()),
         };
         Task {
             active: Some(!state.inactive),

@@ -91,3 +91,22 @@ fn a_thousand_steps_are_all_recorded() {
     world.run("a");
     assert!(world.get_run("a", 1).steps.iter().map(|result| result.step).eq(1..=1000));
 }
+
+#[test]
+fn daily_summaries_outlive_the_records_for_400_days() {
+    let mut world = World::new("- {name: a, schedule: '0 3,4 * * *', overlap: skip, steps: [shell: sleep 1m]}");
+    world.plan("a", ["sleep 90m fail"]);
+    world.pass("2days");
+    truncate(&mut world, Some(0));
+    let days = |world: &World| world.follower.list_day_summaries(&world.disk, "a").unwrap().days;
+    let summary = |day: quoron_proto::v1::DaySummary| {
+        let counts = day.counts.unwrap();
+        (day.date, counts.succeeded, counts.failed, counts.dropped_overlap, day.longest_duration.unwrap().seconds)
+    };
+    let found: Vec<_> = days(&world).into_iter().map(summary).collect();
+    assert_eq!(found, [("2027-01-05".to_owned(), 2, 0, 0, 60), ("2027-01-04".to_owned(), 0, 1, 1, 5400)]);
+
+    world.pass("420days");
+    assert_eq!(days(&world).len(), 400);
+    assert!(world.disk.0.keys().filter(|key| key[0] == 0x82).count() <= 401);
+}

@@ -1,5 +1,6 @@
 //! The gRPC services. They run on the leader, and only turn calls into reads and engine requests.
 
+mod agents;
 mod cluster;
 mod output;
 mod peers;
@@ -15,10 +16,11 @@ use quoron_proto::MAX_REQUEST_BYTES;
 use quoron_proto::agent::link_service_server::LinkServiceServer;
 use quoron_proto::internal::peer_service_server::PeerServiceServer;
 use quoron_proto::reflect::API_DESCRIPTORS;
+use quoron_proto::v1::agent_service_server::AgentServiceServer;
 use quoron_proto::v1::cluster_service_server::ClusterServiceServer;
 use quoron_proto::v1::run_service_server::RunServiceServer;
 use quoron_proto::v1::task_service_server::TaskServiceServer;
-use quoron_proto::v1::{cluster_service_server, run_service_server, task_service_server};
+use quoron_proto::v1::{agent_service_server, cluster_service_server, run_service_server, task_service_server};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
@@ -30,8 +32,13 @@ use crate::core::Core;
 use crate::gate::FORWARD_ID;
 
 /// The empty name stands for the whole server.
-const HEALTH_NAMES: [&str; 4] =
-    ["", task_service_server::SERVICE_NAME, run_service_server::SERVICE_NAME, cluster_service_server::SERVICE_NAME];
+const HEALTH_NAMES: [&str; 5] = [
+    "",
+    agent_service_server::SERVICE_NAME,
+    task_service_server::SERVICE_NAME,
+    run_service_server::SERVICE_NAME,
+    cluster_service_server::SERVICE_NAME,
+];
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -50,6 +57,7 @@ pub fn routes(core: &Arc<Core>, background: &mut JoinSet<()>) -> Routes {
     };
     Routes::new(TaskServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(RunServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(AgentServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api.clone()))
         .add_service(LinkServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(PeerServiceServer::new(api))

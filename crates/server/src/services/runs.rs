@@ -3,8 +3,9 @@
 use futures::stream::BoxStream;
 use quoron_proto::v1::run_service_server::RunService;
 use quoron_proto::v1::{
-    CancelRunRequest, GetRunRequest, ListRunsRequest, ListRunsResponse, ReadOutputRequest, ReadOutputResponse, Run,
-    RunTasksRequest, RunTasksResponse, TruncateJournalsRequest, TruncateJournalsResponse, WaitRunRequest,
+    BackfillTaskRequest, CancelRunRequest, GetRunRequest, ListDaySummariesRequest, ListDaySummariesResponse,
+    ListRunsRequest, ListRunsResponse, ReadOutputRequest, ReadOutputResponse, RetryRunRequest, Run, RunTasksRequest,
+    RunTasksResponse, TruncateJournalsRequest, TruncateJournalsResponse, WaitRunRequest,
 };
 use tonic::{Request, Response, Status};
 
@@ -18,6 +19,19 @@ impl RunService for Api {
     async fn run_tasks(&self, request: Request<RunTasksRequest>) -> Reply<RunTasksResponse> {
         let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
         self.0.write(envelope, move |draft| draft.run_tasks(&request)).await
+    }
+
+    async fn backfill_task(&self, request: Request<BackfillTaskRequest>) -> Reply<RunTasksResponse> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.backfill_task(&request)).await
+    }
+
+    async fn retry_run(&self, request: Request<RetryRunRequest>) -> Reply<Run> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        let (state, task, number) = (self.0.read().await?, request.task.clone(), request.number);
+        // A failure to read is left to the engine, which may know the request as a repeat.
+        let ended = self.0.with_journal(move |journal| Ok(state.ended_run(journal, &task, number))).await?;
+        self.0.write(envelope, move |draft| draft.retry_run(&request, ended?)).await
     }
 
     async fn cancel_run(&self, request: Request<CancelRunRequest>) -> Reply<Run> {
@@ -47,6 +61,11 @@ impl RunService for Api {
         let request = request.into_inner();
         let run = self.0.read().await?.find_run(&request.task, request.number).map_err(refused)?;
         Ok(Response::new(output::stream(self.0.clone(), run, request.follow)))
+    }
+
+    async fn list_day_summaries(&self, request: Request<ListDaySummariesRequest>) -> Reply<ListDaySummariesResponse> {
+        let (state, task) = (self.0.read().await?, request.into_inner().task);
+        self.0.with_journal(move |journal| state.list_day_summaries(journal, &task)).await.map(Response::new)
     }
 
     async fn truncate_journals(&self, request: Request<TruncateJournalsRequest>) -> Reply<TruncateJournalsResponse> {

@@ -24,7 +24,10 @@ impl Act {
         let after = |word| words.iter().position(|found| *found == word).map(|at| words[at + 1]);
         Self {
             length: after("sleep").map_or(0, span),
-            state: if words.contains(&"fail") { StepState::Failed } else { StepState::Succeeded },
+            state: [("fail", StepState::Failed), ("timeout", StepState::TimedOut)]
+                .into_iter()
+                .find_map(|(word, state)| words.contains(&word).then_some(state))
+                .unwrap_or(StepState::Succeeded),
             changes: after("changes").map(|count| count.parse().unwrap()),
         }
     }
@@ -49,8 +52,14 @@ pub struct Agent {
 impl Held {
     pub fn end_step(&mut self, state: StepState, changes: Option<u64>) -> Report {
         let error = if state == StepState::Succeeded { "" } else { "it did not succeed" };
-        let result =
-            StepResult { step: self.step, state: state.into(), changes, error: error.into(), ..StepResult::default() };
+        let result = StepResult {
+            start_time: self.executing.as_ref().map(|_| Default::default()),
+            step: self.step,
+            state: state.into(),
+            changes,
+            error: error.into(),
+            ..StepResult::default()
+        };
         self.executing = None;
         self.unacknowledged.insert(Report { fence: self.assignment.fence, result: Some(result) }).clone()
     }

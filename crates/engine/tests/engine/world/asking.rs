@@ -5,8 +5,8 @@ use prost::Message;
 use quoron_engine::time::{Micros, micros};
 use quoron_engine::{Draft, Envelope, Refusal, validate};
 use quoron_proto::v1::{
-    ApplyTasksRequest, ApplyTasksResponse, CancelRunRequest, ListRunsRequest, Run, RunTasksRequest, Settings,
-    TaskStatus, UpdateSettingsRequest,
+    ApplyTasksRequest, ApplyTasksResponse, BackfillTaskRequest, CancelRunRequest, ListRunsRequest, RetryRunRequest,
+    Run, RunTasksRequest, Settings, TaskStatus, UpdateSettingsRequest,
 };
 use quoron_taskfile::Source;
 
@@ -73,6 +73,17 @@ impl World {
         self.ask(|draft| draft.cancel_run(&request))
     }
 
+    pub fn retry(&mut self, task: &str, number: u64, restart: bool) -> Result<Run, Refusal> {
+        let request = RetryRunRequest { task: task.into(), number, restart, ..RetryRunRequest::default() };
+        let ended = self.follower.ended_run(&self.disk, task, number)?;
+        self.ask(|draft| draft.retry_run(&request, ended))
+    }
+
+    pub fn backfill(&mut self, task: &str, from: &str, to: &str) -> Result<Vec<Run>, Refusal> {
+        let request = BackfillTaskRequest { task: task.into(), from: from.into(), to: to.into(), ..Default::default() };
+        self.ask(|draft| draft.backfill_task(&request)).map(|response| response.runs)
+    }
+
     pub fn set_active(&mut self, task: &str, active: bool) {
         self.ask(|draft| draft.set_task_active(task, "", active)).unwrap();
     }
@@ -129,14 +140,8 @@ impl World {
     /// A line for each step begun, as in `00:05 a.1.2 on one`.
     pub fn started(&self) -> Vec<String> {
         let line = |start: &Start| {
-            format!(
-                "{} {}.{}.{} on {}",
-                clock(start.wall),
-                start.task(),
-                start.assignment.number,
-                start.step,
-                start.agent
-            )
+            let (number, cleanup) = (start.assignment.number, if start.assignment.cleanup { " cleanup" } else { "" });
+            format!("{} {}.{number}.{}{cleanup} on {}", clock(start.wall), start.task(), start.step, start.agent)
         };
         self.starts.iter().map(line).collect()
     }

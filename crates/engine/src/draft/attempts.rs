@@ -1,0 +1,165 @@
+//! One attempt at a run: its start, its steps, and what follows when a step does not succeed.
+
+use quoron_proto::agent::Profile;
+use quoron_proto::internal::{Attempt, Cleanup, LiveRun};
+use quoron_proto::v1::{OnLost, RunState, StepResult, StepState};
+
+use super::Draft;
+use crate::limits::MAX_RESUMES;
+use crate::policy::{Policy, is_process};
+use crate::state::{Live, RunKey};
+use crate::time::{MINUTE, SECOND, stamp};
+
+const LONGEST_CLEANUP_WAIT: i64 = MINUTE;
+
+impl Draft {
+    /// Gives a run, or the clean-up after its step, to an agent under a new fence.
+    pub(crate) fn begin_attempt(&mut self, key: RunKey, agent: &Profile, bound: bool, random_id: String) {
+        let meta = self.edit_meta();
+        meta.last_fence += 1;
+        let attempt = Attempt {
+            fence: meta.last_fence,
+            agent: agent.name.clone(),
+            host: agent.host.clone(),
+            instance: agent.instance.clone(),
+            session: agent.session.clone(),
+            bound,
+            step_start_micros: self.now,
+        };
+        let (revision, now) = (self.state.definition_of(key).record.revision, self.now);
+        self.edit_run(key, |run| {
+            (run.attempt, run.retry_micros, run.revision, run.started) = (Some(attempt), None, revision, true);
+            run.run_mut().set_state(RunState::Running);
+            if run.cleanup.is_some() {
+                return;
+            }
+            if run.run_id.is_empty() {
+                run.run_id = random_id;
+            }
+            if run.files_step != 0 && run.files_host != agent.host {
+                go_back_to(run, run.files_step);
+            }
+            let record = run.run_mut();
+            record.start_time.get_or_insert(stamp(now));
+            record.agent.clone_from(&agent.name);
+            record.attempts += 1;
+        });
+        self.edit_task_state(key.0, |state| state.last_started_number = key.1);
+    }
+
+    /// Takes the result of the step that a run is at. A planned stop of the agent is not `blamed` on the run.
+    pub(crate) fn end_step(&mut self, key: RunKey, mut result: StepResult, blamed: bool) {
+        let (run, definition) = (self.state.runs[&key].clone(), self.state.definition_of(key).clone());
+        let (Some(attempt), task) = (&run.attempt, definition.task()) else { return };
+        let step = &task.steps[run.next_step as usize - 1];
+        (result.step, result.attempt, result.fence) = (run.next_step, run.run().attempts, attempt.fence);
+        (result.agent, result.cleanup) = (attempt.agent.clone(), run.cleanup.is_some());
+        if let Some(cleanup) = &run.cleanup {
+            return self.end_cleanup(key, cleanup.clone(), result, !step.on_stop.is_empty());
+        }
+
+        let (state, began) = (result.state(), result.start_time.is_some());
+        let message = format!("step {}: {}", result.step, result.error);
+        self.record_step(key, result);
+        if state == StepState::Succeeded {
+            let now = self.now;
+            self.edit_run(key, |run| {
+                if run.files_step == 0 && is_process(step) && !task.portable {
+                    (run.files_step, run.files_host) = (run.next_step, attempt.host.clone());
+                }
+                run.next_step += 1;
+                run.attempt.get_or_insert_default().step_start_micros = now;
+            });
+            if run.next_step as usize == task.steps.len() {
+                self.finish(key, RunState::Succeeded, String::new());
+            }
+            return;
+        }
+        let cleanup = Cleanup { step_state: state.into(), message, blamed, host: attempt.host.clone(), failures: 0 };
+        // An agent that reports a timeout or a cancel has stopped the statement itself.
+        let left_something = match state {
+            StepState::Lost => !step.on_stop.is_empty() || !step.sql.is_empty(),
+            StepState::Cancelled | StepState::TimedOut => !step.on_stop.is_empty(),
+            _ => false,
+        };
+        self.edit_run(key, |run| {
+            take_back(run);
+            run.timed_out = state == StepState::TimedOut;
+        });
+        if began && left_something {
+            self.edit_run(key, |run| run.cleanup = Some(cleanup));
+        } else {
+            self.go_on_after(key, cleanup);
+        }
+    }
+
+    /// Ends an attempt whose agent will not report it, once its processes are certain to have stopped.
+    pub(crate) fn lose_attempt(&mut self, key: RunKey, why: &str, blamed: bool) {
+        let started = self.state.runs[&key].attempt.as_ref().map(|attempt| stamp(attempt.step_start_micros));
+        let result = StepResult {
+            state: StepState::Lost.into(),
+            start_time: started,
+            end_time: Some(stamp(self.now)),
+            error: why.to_owned(),
+            ..StepResult::default()
+        };
+        self.end_step(key, result, blamed);
+    }
+
+    fn end_cleanup(&mut self, key: RunKey, mut cleanup: Cleanup, result: StepResult, has_script: bool) {
+        let succeeded = result.state() == StepState::Succeeded;
+        if cleanup.failures > 0 {
+            // It may fail for days, and the record must not grow meanwhile.
+            self.edit_run(key, |run| run.run_mut().steps = vec![result]);
+        } else if has_script || !succeeded {
+            self.record_step(key, result);
+        }
+        let now = self.now;
+        self.edit_run(key, |run| {
+            take_back(run);
+            run.cleanup = None;
+            if !succeeded {
+                run.retry_micros = Some(now + (SECOND << cleanup.failures.min(16)).min(LONGEST_CLEANUP_WAIT));
+                cleanup.failures += 1;
+                run.cleanup = Some(cleanup.clone());
+            }
+        });
+        if succeeded {
+            self.go_on_after(key, cleanup);
+        }
+    }
+
+    /// Decides what becomes of a run whose step did not succeed, and has left nothing running.
+    fn go_on_after(&mut self, key: RunKey, step: Cleanup) {
+        let (run, definition) = (self.state.runs[&key].clone(), self.state.definition_of(key).clone());
+        let task = definition.task();
+        if let Some(stop) = &run.stop {
+            self.finish(key, stop.state(), stop.message.clone());
+        } else if step.step_state() == StepState::Lost {
+            let losses = run.losses + u32::from(step.blamed);
+            self.edit_run(key, |run| run.losses = losses);
+            if task.on_lost() == OnLost::Fail {
+                self.finish(key, RunState::Failed, step.message);
+            } else if losses > MAX_RESUMES {
+                self.finish(key, RunState::Failed, format!("it lost its agent {losses} times"));
+            } else if task.on_lost() == OnLost::Restart {
+                self.edit_run(key, |run| go_back_to(run, 1));
+            }
+        } else if run.failures < task.retries {
+            let due = self.now + task.retry_wait(run.failures + 1);
+            self.edit_run(key, |run| (run.failures, run.retry_micros) = (run.failures + 1, Some(due)));
+        } else {
+            self.finish(key, RunState::Failed, step.message);
+        }
+    }
+}
+
+fn take_back(run: &mut LiveRun) {
+    run.attempt = None;
+    run.run_mut().set_state(RunState::Queued);
+}
+
+pub(super) fn go_back_to(run: &mut LiveRun, step: u32) {
+    (run.next_step, run.files_step) = (step, 0);
+    run.files_host.clear();
+}
