@@ -6,6 +6,7 @@ use crate::mysql::MySql;
 use crate::pool::{Pool, Resets};
 use crate::postgres::Postgres;
 use crate::sqlite::Sqlite;
+use crate::step::Errand;
 use crate::url::ServerUrl;
 use crate::{End, Outcome, Request, step};
 
@@ -64,11 +65,21 @@ impl Datasources {
     }
 
     pub async fn execute(&self, request: Request<'_>) -> Outcome {
+        self.serve(request, Errand::RunScript).await
+    }
+
+    /// Ends the session of an earlier fence that holds the request's lock, if any, and waits until it is gone. Ignores
+    /// the script. Like `execute`, it fails if a later fence holds the lock.
+    pub async fn end_leftover(&self, request: Request<'_>) -> Outcome {
+        self.serve(Request { once: None, ..request }, Errand::EndLeftover).await
+    }
+
+    async fn serve(&self, request: Request<'_>, errand: Errand) -> Outcome {
         // Boxed, so that a caller's future does not grow by the size of the largest driver's.
         match self.pools.get(request.datasource) {
-            Some(AnyPool::Postgres(pool)) => Box::pin(step::execute(pool, request)).await,
-            Some(AnyPool::MySql(pool)) => Box::pin(step::execute(pool, request)).await,
-            Some(AnyPool::Sqlite(pool)) => Box::pin(step::execute(pool, request)).await,
+            Some(AnyPool::Postgres(pool)) => Box::pin(step::execute(pool, request, errand)).await,
+            Some(AnyPool::MySql(pool)) => Box::pin(step::execute(pool, request, errand)).await,
+            Some(AnyPool::Sqlite(pool)) => Box::pin(step::execute(pool, request, errand)).await,
             None => Outcome::without_statements(End::Failed(format!(
                 "this agent has no datasource {0}; start it with --datasource {0}=URL",
                 request.datasource

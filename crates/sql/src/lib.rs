@@ -16,4 +16,4 @@ mod step;
 mod url;
 
 pub use datasources::{Datasources, Error};
-pub use request::{End, Outcome, Request};
+pub use request::{End, Once, Outcome, Request};

@@ -125,7 +125,12 @@ impl<'a> Report<'a> {
             shrink(&mut last, TOTAL_BYTES - FRAMING_BYTES - self.earlier_bytes);
             self.earlier.push(last);
         }
-        Outcome { changes: self.changes.filter(|_| end == End::Succeeded), end, statements: self.earlier }
+        Outcome {
+            changes: self.changes.filter(|_| end == End::Succeeded),
+            end,
+            statements: self.earlier,
+            diagnosis: String::new(),
+        }
     }
 }
 

@@ -23,6 +23,26 @@ pub struct Request<'a> {
     pub permitted: &'a (dyn Fn() -> bool + Sync),
     /// Takes readable text: notices, and each statement's count and first rows.
     pub output: &'a (dyn Fn(&[u8]) + Sync),
+    /// Makes the script take effect at most once in its run.
+    pub once: Option<Once<'a>>,
+    /// Called when the wait for a connection and the lock is over.
+    pub began: &'a (dyn Fn() + Sync),
+    /// Asked after `cancel` fires: whether to find out what the statement waits for before stopping it.
+    pub diagnose: &'a (dyn Fn() -> bool + Sync),
+}
+
+/// Names the marker that a step commits together with its statements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Once<'a> {
+    /// Never repeats, and is the same for every attempt of the run.
+    pub run_id: &'a str,
+    pub step: u32,
+    /// Names the task among all that use the database.
+    pub scope: &'a str,
+    /// The run's number within `scope`.
+    pub number: u64,
+    /// The markers of the scope's runs below this number are deleted.
+    pub oldest_retryable_number: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +52,8 @@ pub struct Outcome {
     pub statements: Vec<StatementResult>,
     /// The sum of rows affected. `None` if the step did not succeed, or may have changed data without a count.
     pub changes: Option<u64>,
+    /// What a stopped statement was waiting for. Empty unless `Request::diagnose` asked for it.
+    pub diagnosis: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +66,6 @@ pub enum End {
 
 impl Outcome {
     pub(crate) fn without_statements(end: End) -> Self {
-        Outcome { end, statements: Vec::new(), changes: None }
+        Outcome { end, statements: Vec::new(), changes: None, diagnosis: String::new() }
     }
 }

@@ -17,8 +17,19 @@ use crate::{End, Outcome, Request};
 const HOLDER_GRACE: Duration = Duration::from_millis(100);
 const MAX_MESSAGE_BYTES: usize = 2048;
 
-pub(crate) async fn execute<D: Driver>(pool: &Arc<Pool<D>>, request: Request<'_>) -> Outcome {
-    let statements = match parse_sql(request.script, D::DIALECT, &|name| request.values.contains_key(name)) {
+#[derive(Clone, Copy)]
+pub(crate) enum Errand {
+    RunScript,
+    /// Only takes the lock, which ends whoever was left holding it.
+    EndLeftover,
+}
+
+pub(crate) async fn execute<D: Driver>(pool: &Arc<Pool<D>>, request: Request<'_>, errand: Errand) -> Outcome {
+    let parsed = match errand {
+        Errand::RunScript => parse_sql(request.script, D::DIALECT, &|name| request.values.contains_key(name)),
+        Errand::EndLeftover => Ok(Vec::new()),
+    };
+    let statements = match parsed {
         Ok(statements) => statements,
         Err(error) => return Outcome::without_statements(failed(&error.to_string())),
     };
@@ -30,6 +41,7 @@ pub(crate) async fn execute<D: Driver>(pool: &Arc<Pool<D>>, request: Request<'_>
             return Outcome::without_statements(failed(&format!("datasource {}: {error}", request.datasource)));
         }
     };
+    (request.began)();
     let mut report = Report::new(request.output);
     let end = step.run_all(&mut loan.session, &statements, &mut report).await;
     if request.cancel.is_cancelled() {

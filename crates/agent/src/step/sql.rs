@@ -34,6 +34,9 @@ pub async fn execute(
         cancel: &cancel,
         permitted: &|| tenure.holds(),
         output: &|piece| output.lock().write(piece),
+        once: None,
+        began: &|| {},
+        diagnose: &|| false,
     };
     let mut execution = pin!(datasources.execute(request));
     // With no order to stop, only the lease can have stopped it.

@@ -45,6 +45,10 @@ impl Tls {
             Some("verify-full") => Mode::VerifyFull,
             Some(_) => return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()),
         };
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but it is the provider that we build with"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let mut verifier = Verifier { mode, roots: RootCertStore::empty(), pinned: Vec::new(), algorithms };
