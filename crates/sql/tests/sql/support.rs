@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use quoron_sql::{Datasources, End, Outcome, Request};
+use quoron_sql::{Datasources, End, Once, Outcome, Request};
 use quoron_template::Value;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
@@ -108,6 +108,9 @@ pub struct Step {
     pub fence: u64,
     pub cancel: CancellationToken,
     pub permitted: AtomicBool,
+    pub once: Option<Once<'static>>,
+    pub began: AtomicBool,
+    pub diagnose: bool,
     output: Mutex<Vec<u8>>,
 }
 
@@ -123,6 +126,9 @@ impl Step {
             fence: 1,
             cancel: CancellationToken::new(),
             permitted: AtomicBool::new(true),
+            once: None,
+            began: AtomicBool::new(false),
+            diagnose: false,
             output: Mutex::default(),
         }
     }
@@ -152,6 +158,9 @@ impl Step {
             cancel: &self.cancel,
             permitted: &|| self.permitted.load(Ordering::SeqCst),
             output: &|piece| self.output.lock().extend(piece),
+            once: self.once,
+            began: &|| self.began.store(true, Ordering::SeqCst),
+            diagnose: &|| self.diagnose,
         };
         timeout(PATIENCE, agent.execute(request)).await.unwrap_or_else(|_| panic!("{} hangs", self.script))
     }
