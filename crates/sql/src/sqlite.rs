@@ -117,16 +117,12 @@ impl Session for SqliteSession {
     }
 
     async fn run(&mut self, work: Work<'_>, capture: &mut Capture) -> Result<(), Failure> {
-        let mut text = work.statement.render(|_| "?".into());
-        if work.statement.command == "BEGIN" && !text.to_ascii_uppercase().contains("EXCLUSIVE") {
-            // Two deferred transactions that read and then write would deadlock, and one would fail as busy.
-            text = "BEGIN IMMEDIATE".into();
-        }
+        let (command, text) = (work.statement.command.clone(), work.statement.render(|_| "?".into()));
         let values: Vec<_> = work.values.into_iter().map(bind).collect();
         let (connection, shared, stop) = (self.connection.take(), self.shared.clone(), self.stop.clone());
         let (connection, result) = spawn_blocking(move || -> Result<_, Failure> {
             let connection = connection.map_or_else(|| open(&shared, &stop), Ok)?;
-            let result = run_when_free(&connection, &text, &values, &stop);
+            let result = run_statement(&connection, &command, &text, &values, &stop);
             Ok((connection, result))
         })
         .await??;
@@ -165,6 +161,30 @@ fn open(shared: &Shared, stop: &CancellationToken) -> Result<Connection, Failure
     }))?;
     connection.progress_handler(INSTRUCTIONS_BETWEEN_CHECKS, Some(move || while_running.is_cancelled()))?;
     Ok(connection)
+}
+
+/// A transaction takes the write lock as it opens: of two that read and then write, one would fail as busy.
+fn run_statement(
+    connection: &Connection,
+    command: &str,
+    text: &str,
+    values: &[SqliteValue],
+    stop: &CancellationToken,
+) -> Result<Capture, Failure> {
+    match command {
+        "BEGIN" if !text.to_ascii_uppercase().contains("EXCLUSIVE") => {
+            // Without this check, a statement after a forgotten semicolon would vanish.
+            connection.prepare(text)?;
+            run_when_free(connection, "BEGIN IMMEDIATE", values, stop)
+        }
+        "SAVEPOINT" if connection.is_autocommit() => {
+            let capture = run_when_free(connection, text, values, stop)?;
+            // A savepoint has no IMMEDIATE. This write changes no data, and a read-only file may refuse it.
+            connection.execute_batch("PRAGMA incremental_vacuum(1)").ok();
+            Ok(capture)
+        }
+        _ => run_when_free(connection, text, values, stop),
+    }
 }
 
 fn run_when_free(
@@ -208,6 +228,10 @@ fn bind(value: &Value) -> SqliteValue {
     /// SQLite prints other fractions rounded, or with an exponent.
     fn prints_back(number: f64, text: &str) -> bool {
         text.len() <= 16 && number.is_finite() && number.abs() >= 0.001 && number.to_string() == text
+    }
+    if let Value::Time(time) = value {
+        // Times compare as text, so they need the form that `CURRENT_TIMESTAMP` and `datetime()` give.
+        return SqliteValue::Text(time.naive_utc().to_string());
     }
     match value.to_text() {
         None => SqliteValue::Null,

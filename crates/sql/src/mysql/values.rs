@@ -41,10 +41,26 @@ pub(super) fn show_row(row: &Row) -> Vec<String> {
 }
 
 fn show_value(value: &MySqlValue, column: &Column) -> String {
+    // A statement with parameters is answered in binary. Its times are shown as the server would write them.
+    let clock = |hours: u64, minutes: u8, seconds: u8, micros: u32| {
+        let fraction = format!(".{micros:06}");
+        let fraction = fraction.get(..=column.decimals().into()).unwrap_or(&fraction).trim_end_matches('.');
+        format!("{hours:02}:{minutes:02}:{seconds:02}{fraction}")
+    };
     match value {
         MySqlValue::Bytes(bytes) if column.column_type() == ColumnType::MYSQL_TYPE_BIT => show_binary(bytes),
         MySqlValue::Bytes(bytes) if str::from_utf8(bytes).is_err() => show_binary(bytes),
         MySqlValue::Bytes(text) => show(Some(text)),
+        MySqlValue::Date(year, month, day, ..) if column.column_type() == ColumnType::MYSQL_TYPE_DATE => {
+            format!("{year:04}-{month:02}-{day:02}")
+        }
+        &MySqlValue::Date(year, month, day, hour, minute, second, micros) => {
+            format!("{year:04}-{month:02}-{day:02} {}", clock(hour.into(), minute, second, micros))
+        }
+        &MySqlValue::Time(is_negative, days, hours, minutes, seconds, micros) => {
+            let sign = if is_negative { "-" } else { "" };
+            format!("{sign}{}", clock(u64::from(days) * 24 + u64::from(hours), minutes, seconds, micros))
+        }
         other => other.as_sql(true).trim_matches('\'').into(),
     }
 }
