@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use crate::{Cluster, Port, SECRET, Sandbox, Server, default_binary};
+use crate::{Cluster, Port, Relay, SECRET, Sandbox, Server, default_binary};
 
 /// What all servers of a cluster are started with. Settings that it is not given keep the product's defaults.
 pub struct Builder {
     size: usize,
+    relayed: bool,
     binary: Option<PathBuf>,
     flags: Vec<OsString>,
     variables: Vec<(String, String)>,
@@ -15,7 +16,7 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(size: usize) -> Self {
-        Self { size, binary: None, flags: Vec::new(), variables: Vec::new() }
+        Self { size, relayed: false, binary: None, flags: Vec::new(), variables: Vec::new() }
     }
 
     /// Default: [`default_binary`].
@@ -35,6 +36,11 @@ impl Builder {
         self
     }
 
+    /// Lets the servers reach each other through relays, for [`Cluster::isolate`].
+    pub fn relayed(self) -> Self {
+        Self { relayed: true, ..self }
+    }
+
     pub fn datasource(self, name: &str, url: &str) -> Self {
         self.flags(["--datasource", &format!("{name}={url}")])
     }
@@ -50,9 +56,16 @@ impl Builder {
     /// Servers named `a`, `b`, `c`, …, not yet started, so that they can be told apart or given files.
     pub fn prepare(self) -> Cluster {
         let sandbox = Sandbox::new(&self.binary.unwrap_or_else(default_binary));
-        let places: Vec<_> = ('a'..='z').take(self.size).map(|name| (name.to_string(), Port::reserve())).collect();
-        let peers: Vec<_> = places.iter().map(|(name, port)| format!("{name}={}", port.address())).collect();
-        let server = |(name, port): (String, Port)| {
+        let place = |name: char| {
+            let port = Port::reserve();
+            (name.to_string(), self.relayed.then(|| Relay::to(&port.address().to_string())), port)
+        };
+        let places: Vec<_> = ('a'..='z').take(self.size).map(place).collect();
+        let peer = |(name, relay, port): &(String, Option<Relay>, Port)| {
+            format!("{name}={}", relay.as_ref().map_or(port.address().to_string(), Relay::address))
+        };
+        let peers: Vec<_> = places.iter().map(peer).collect();
+        let server = |(name, relay, port): (String, Option<Relay>, Port)| {
             let data_dir = sandbox.path(&format!("{name}-data"));
             let mut command = sandbox.quoron();
             command.args(["serve", "--name", &name, "--listen", &port.address().to_string()]);
@@ -61,7 +74,7 @@ impl Builder {
                 command.args(["--peers", &peers.join(",")]);
             }
             command.args(&self.flags).env("QUORON_SECRET", SECRET).envs(self.variables.iter().cloned());
-            Server { process: sandbox.process(&name, command), port, data_dir }
+            Server { process: sandbox.process(&name, command), port, relay, data_dir }
         };
         Cluster::new(places.into_iter().map(server).collect(), sandbox)
     }

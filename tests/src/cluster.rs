@@ -8,7 +8,7 @@ use std::process::Command;
 use quoron_client::{Client, Timeouts};
 use serde_json::Value;
 
-use crate::{Builder, Grpcurl, Outcome, PATIENCE, Port, Process, Sandbox, run, wait_for};
+use crate::{Builder, Grpcurl, Outcome, PATIENCE, Port, Process, Relay, Sandbox, run, wait_for};
 
 /// The secret of every test cluster, and so the administrator's token.
 pub const SECRET: &str = "secret-of-a-test-cluster";
@@ -17,6 +17,7 @@ pub const SECRET: &str = "secret-of-a-test-cluster";
 pub struct Server {
     pub(crate) process: Process,
     pub(crate) port: Port,
+    pub(crate) relay: Option<Relay>,
     pub(crate) data_dir: PathBuf,
 }
 
@@ -114,6 +115,21 @@ impl Cluster {
     #[track_caller]
     pub fn server_mut(&mut self, name: &str) -> &mut Server {
         self.servers.iter_mut().find(|server| server.name() == name).expect("a server of that name")
+    }
+
+    /// Parts a server of a [relayed](Builder::relayed) cluster from its peers. Clients still reach it.
+    #[track_caller]
+    pub fn isolate(&self, name: &str) {
+        let pid = self.server(name).pid();
+        for server in &self.servers {
+            let relay = server.relay.as_ref().expect("a relayed cluster");
+            if server.name() == name { relay.cut() } else { relay.cut_from(pid) }
+        }
+    }
+
+    /// Ends an isolation.
+    pub fn reunite(&self) {
+        self.servers.iter().flat_map(|server| &server.relay).for_each(Relay::mend);
     }
 
     pub fn addresses(&self) -> Vec<String> {

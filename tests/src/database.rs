@@ -4,9 +4,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, process};
 
-use url::Url;
+use url::{Position, Url};
 
-use crate::run;
+use crate::{Relay, run};
 
 /// A database that is removed on drop. Make it before the cluster that uses it, so that it is dropped after.
 pub struct Database {
@@ -44,6 +44,15 @@ impl Database {
     /// For `--datasource`.
     pub fn url(&self) -> &str {
         self.url.as_str()
+    }
+
+    /// A relay to its server, and a URL that leads through it, without TLS so that the relay can read along.
+    pub fn relayed(&self) -> (Relay, String) {
+        let relay = Relay::to(&self.url[Position::BeforeHost..Position::AfterPort]);
+        let plain = if self.url.scheme().starts_with("postgres") { "sslmode=disable" } else { "ssl-mode=DISABLED" };
+        let (start, path) = (&self.url[..Position::BeforeHost], self.url.path());
+        let url = format!("{start}{}{path}?{plain}", relay.address());
+        (relay, url)
     }
 
     /// Runs statements, and returns a line for each row, with tabs between the columns.

@@ -12,6 +12,7 @@
 //! cluster.cli(&["run", "--wait", "hello"]).success();
 //! ```
 
+mod agents;
 mod builder;
 mod cluster;
 mod command;
@@ -20,6 +21,7 @@ mod grpcurl;
 mod port;
 mod process;
 mod queries;
+mod relay;
 mod sandbox;
 mod wait;
 
@@ -29,6 +31,7 @@ pub use command::{Outcome, default_binary, run};
 pub use database::Database;
 pub use grpcurl::Grpcurl;
 pub use port::Port;
-pub use process::{Process, is_alive};
+pub use process::{OwnedChild, Process, is_alive};
+pub use relay::Relay;
 pub use sandbox::Sandbox;
 pub use wait::{PATIENCE, block_on, wait_for, wait_for_some};

@@ -18,7 +18,7 @@ pub fn is_alive(pid: u32) -> bool {
 }
 
 /// A child that is killed when it is dropped.
-pub(crate) struct OwnedChild(Child);
+pub struct OwnedChild(Child);
 
 impl OwnedChild {
     #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use quoron_proto::v1::RunState;
+use quoron_proto::v1::{AgentState, RunState};
 use quoron_tests::Cluster;
 use serde_json::{Value, json};
 
@@ -64,7 +64,23 @@ impl Caller {
         wait_until_held(&self.cluster, "held.1.1");
         self.change("RunService.CancelRun", json!({"task": "held"}));
         self.cluster.wait_for_state("held", 1, RunState::Cancelled);
+        release(&self.cluster);
+        self.change("RunService.RetryRun", json!({"task": "held", "number": 1}));
+        self.cluster.wait_for_state("held", 1, RunState::Succeeded);
+        let days = self.read("RunService.ListDaySummaries", json!({"task": "greet"}));
+        assert_eq!(days["days"][0]["counts"]["succeeded"], "1");
         assert_eq!(self.change("RunService.TruncateJournals", json!({"keep": 0}))["removedRecords"], "2");
+
+        define(&self.cluster, [scheduled_task("yearly", "@yearly", "true")]);
+        let range = json!({"task": "yearly", "from": "2020-01-01", "to": "2021-06-01"});
+        assert_eq!(self.change("RunService.BackfillTask", range)["runs"][1]["scheduledTime"], "2021-01-01T00:00:00Z");
+    }
+
+    fn manage_agents(&mut self) {
+        self.cluster.wait_for_agent("a", AgentState::Alive);
+        assert_eq!(self.change("AgentService.DrainAgent", json!({"name": "a"}))["drained"], true);
+        let first = &self.read("AgentService.ListAgents", json!({}))["agents"][0];
+        assert_eq!((&first["name"], &first["drained"]), (&json!("a"), &json!(true)));
     }
 
     fn manage_the_cluster(&mut self) {
@@ -83,6 +99,7 @@ fn a_follower_describes_and_answers_every_call() {
     let mut caller = Caller { cluster: servers(3).start(), called: BTreeSet::new(), requests: 0 };
     caller.manage_tasks();
     caller.manage_runs();
+    caller.manage_agents();
     caller.manage_the_cluster();
 
     let grpcurl = caller.cluster.server(&caller.cluster.follower()).grpcurl();

@@ -1,5 +1,6 @@
 //! Quoron as its users meet it: real servers, the real command line, grpcurl and real databases.
 
+mod agent_loss;
 mod bad_input;
 mod configuration;
 mod definitions;
@@ -8,9 +9,17 @@ mod examples;
 mod failover;
 mod grpc;
 mod journal;
+mod load;
+mod once;
+mod output;
+mod placement;
+mod retries;
 mod runs;
+mod scene;
 mod scheduling;
 mod security;
 mod sql;
 mod stopping;
 mod support;
+mod timeouts;
+mod values;

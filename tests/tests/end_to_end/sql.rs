@@ -1,8 +1,11 @@
 //! SQL steps on each kind of database. The drivers' details are tested in their own crate.
 
+use std::fs;
+use std::net::TcpListener;
+
 use quoron_proto::v1::StepState::Failed;
 use quoron_proto::v1::{RunState, WaitReason};
-use quoron_tests::{Cluster, Database, wait_for};
+use quoron_tests::{Cluster, Database, Port, wait_for};
 use serde_json::json;
 
 use crate::support::*;
@@ -56,15 +59,13 @@ fn assert_database_works(database: &Database, sleep: &str, sleepers: &str) {
 
 #[test]
 fn postgresql_runs_and_cancels_statements() {
-    let sleepers = "SELECT pid FROM pg_stat_activity
-        WHERE datname = current_database() AND wait_event = 'PgSleep' AND application_name LIKE '%slow.1.1%'";
-    assert_database_works(&Database::postgres(), "SELECT pg_sleep(600)", sleepers);
+    let sleepers = format!("{POSTGRES_SLEEPERS} AND application_name LIKE '%slow.1.1%'");
+    assert_database_works(&Database::postgres(), "SELECT pg_sleep(600)", &sleepers);
 }
 
 #[test]
 fn mariadb_runs_and_cancels_statements() {
-    let sleepers = "SELECT id FROM information_schema.processlist WHERE db = database() AND state = 'User sleep'";
-    assert_database_works(&Database::mysql(), "SELECT sleep(600)", sleepers);
+    assert_database_works(&Database::mysql(), "SELECT sleep(600)", MARIADB_SLEEPERS);
 }
 
 #[test]
@@ -84,4 +85,41 @@ fn a_run_waits_for_an_agent_that_has_its_datasource() {
     cluster.servers[0].command().args(["--datasource", "default=sqlite:late.db"]);
     cluster.start();
     cluster.wait_for_state("query", 1, RunState::Succeeded);
+}
+
+#[test]
+fn a_database_that_is_down_fails_the_step_and_costs_no_password_or_connection() {
+    const PASSWORD: &str = "open-sesame";
+    let cluster = servers_without_agents(1).start();
+    let (closed, mute) = (Port::reserve(), Port::reserve());
+    // It never accepts, so a connection opens and then hears nothing.
+    let _listener = TcpListener::bind(mute.address()).unwrap();
+    let sources = [("postgres", &closed), ("mysql", &closed), ("postgres", &mute), ("mysql", &mute)];
+    let names = ["closed-postgres", "closed-mysql", "mute-postgres", "mute-mysql"];
+    let mut agent = cluster.agent("worker", &[]);
+    for (name, (scheme, port)) in names.iter().zip(sources) {
+        let url = format!("{scheme}://loader:{PASSWORD}@{}/shop?connect_timeout=1", port.address());
+        agent.command().args(["--datasource", &format!("{name}={url}")]);
+    }
+    // With one place in each pool, a place that leaked would block the retry.
+    agent.command().env("QUORON_AGENT_MAX_CONNECTIONS", "1");
+    cluster.attach(&mut agent);
+    let sockets = || {
+        let files = fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().flatten();
+        files
+            .flat_map(|file| fs::read_link(file.path()))
+            .filter(|to| to.to_string_lossy().starts_with("socket:"))
+            .count()
+    };
+    let before = sockets();
+
+    let steps = |name| json!([{"sql": "SELECT 1", "datasource": name}]);
+    define(&cluster, names.map(|name| json!({"name": name, "retries": 1, "retry_delay": "1ms", "steps": steps(name)})));
+    for (name, number) in names.map(|name| (name, cluster.start_run(name))) {
+        let run = cluster.wait_for_state(name, number, RunState::Failed);
+        assert_eq!(step_states(&run), [(1, Failed); 2]);
+        assert_mentions(&run.message, &[name, "connect"]);
+        assert!(!format!("{run:?}{}", agent.log()).contains(PASSWORD), "{run:#?}");
+    }
+    wait_for("the connections to close", || sockets() <= before);
 }

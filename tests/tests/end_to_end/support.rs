@@ -12,9 +12,20 @@ use serde_json::{Value, json};
 /// A script that notes its process in `<step id>.pid`, and ends once the file `open` exists.
 pub const HELD: &str = r#"echo $$ > "$QUORON_STEP_ID.pid"; until [ -e open ]; do sleep 0.1; done"#;
 
+/// List the sessions that are executing a sleep.
+pub const POSTGRES_SLEEPERS: &str =
+    "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+pub const MARIADB_SLEEPERS: &str =
+    "SELECT id FROM information_schema.processlist WHERE db = database() AND state = 'User sleep'";
+
 /// Timings under which debug builds on a loaded machine seldom hold an election by accident.
 pub fn servers(size: usize) -> Builder {
     Cluster::builder(size).env("QUORON_RAFT_HEARTBEAT", "100ms").env("QUORON_RAFT_ELECTION_TIMEOUT", "500ms")
+}
+
+/// Servers that leave all steps to `quoron agent`.
+pub fn servers_without_agents(size: usize) -> Builder {
+    servers(size).flags(["--no-agent"])
 }
 
 pub fn in_repository(path: &str) -> String {
@@ -27,6 +38,12 @@ pub fn shell_task(name: &str, script: &str) -> Value {
 
 pub fn scheduled_task(name: &str, schedule: &str, script: &str) -> Value {
     json!({"name": name, "schedule": schedule, "steps": [{"shell": script}]})
+}
+
+/// A task with further fields.
+pub fn with(mut task: Value, fields: Value) -> Value {
+    task.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    task
 }
 
 #[track_caller]
@@ -74,6 +91,12 @@ pub fn wait_until_held(cluster: &Cluster, step_id: &str) -> u32 {
 
 pub fn release(cluster: &Cluster) {
     cluster.sandbox.write("open", "");
+}
+
+/// Asks for a run, and waits for its failure.
+#[track_caller]
+pub fn fail_run(cluster: &Cluster, task: &str) -> Run {
+    cluster.wait_for_state(task, cluster.start_run(task), RunState::Failed)
 }
 
 #[track_caller]
