@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use prost::Message;
+use quoron_proto::v1::agent_service_client::AgentServiceClient;
 use quoron_proto::v1::cluster_service_client::ClusterServiceClient;
 use quoron_proto::v1::run_service_client::RunServiceClient;
 use quoron_proto::v1::task_service_client::TaskServiceClient;
@@ -67,11 +68,18 @@ calls! {
     }
     RunServiceClient {
         write run_tasks(RunTasksRequest) -> v1::RunTasksResponse;
+        write backfill_task(BackfillTaskRequest) -> v1::RunTasksResponse;
+        write retry_run(RetryRunRequest) -> v1::Run;
         write cancel_run(CancelRunRequest) -> v1::Run;
         read get_run(GetRunRequest) -> v1::Run;
         wait wait_run(WaitRunRequest) -> v1::Run;
         read list_runs(ListRunsRequest) -> v1::ListRunsResponse;
+        read list_day_summaries(ListDaySummariesRequest) -> v1::ListDaySummariesResponse;
         write truncate_journals(TruncateJournalsRequest) -> v1::TruncateJournalsResponse;
+    }
+    AgentServiceClient {
+        read list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;
+        write drain_agent(DrainAgentRequest) -> v1::Agent;
     }
     ClusterServiceClient {
         read get_cluster(GetClusterRequest) -> v1::Cluster;

@@ -97,12 +97,10 @@ impl Failover {
             return Err(Error::Refused(status));
         }
 
-        let causes = || successors(status.source(), |&cause| cause.source());
         let lasted = self.try_start.elapsed();
         let silent = broken && status.code() == Code::Unavailable && lasted >= timeouts.silence;
-        self.connected |= !causes().any(|cause| cause.is::<ConnectError>());
-        let problem = causes().last().map_or_else(|| status.message().to_owned(), ToString::to_string);
-        self.problems.insert(self.server, problem);
+        self.connected |= !causes(&status).any(|cause| cause.is::<ConnectError>());
+        self.problems.insert(self.server, root_cause(&status));
         self.failures += 1;
         servers.record(self.server, if silent { Finding::Silent } else { Finding::Fails });
 
@@ -127,14 +125,21 @@ impl Failover {
     }
 
     fn give_up(&self) -> Error {
-        let describe = |(&server, problem)| format!("{}: {problem}", self.client.servers.address(server));
-        let problems = self.problems.iter().map(describe).collect::<Vec<_>>().join("; ");
+        let problems = self.client.servers.describe(&self.problems);
         if self.connected {
             Error::Unavailable { waited: self.since.elapsed(), problems }
         } else {
             Error::Unreachable { problems }
         }
     }
+}
+
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    successors(status.source(), |&cause| cause.source())
+}
+
+pub(crate) fn root_cause(status: &Status) -> String {
+    causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
 fn forwarded(headers: &MetadataMap) -> bool {

@@ -14,6 +14,7 @@ mod address;
 mod calls;
 mod error;
 mod failover;
+mod link;
 mod output;
 mod servers;
 
@@ -25,6 +26,7 @@ use tonic::{Response, Status};
 pub use address::Address;
 pub use error::Error;
 use failover::{Deadline, Failover};
+pub use link::Link;
 pub use output::Output;
 use servers::Servers;
 pub use servers::{Bearer, Connection};

@@ -1,7 +1,5 @@
 //! A run's output as one stream, however many servers it takes.
 
-use std::collections::HashMap;
-
 use quoron_proto::v1::run_service_client::RunServiceClient;
 use quoron_proto::v1::{ReadOutputRequest, ReadOutputResponse};
 use tonic::Streaming;
@@ -14,8 +12,10 @@ pub struct Output {
     request: ReadOutputRequest,
     failover: Failover,
     stream: Streaming<ReadOutputResponse>,
-    /// Where the delivered output ends, by attempt and step.
-    delivered: HashMap<(u32, u32), u64>,
+    /// Where the delivered output ends: the execution and the offset in it.
+    delivered: Option<(u32, u64)>,
+    /// The last note that was delivered.
+    note: String,
 }
 
 impl Client {
@@ -24,7 +24,7 @@ impl Client {
         let deadline = if request.follow { Deadline::None } else { Deadline::After(self.timeouts.call) };
         let mut failover = Failover::new(self, deadline);
         let stream = open(&mut failover, &request).await?;
-        Ok(Output { request, failover, stream, delivered: HashMap::new() })
+        Ok(Output { request, failover, stream, delivered: None, note: String::new() })
     }
 }
 
@@ -57,17 +57,30 @@ impl Output {
     }
 
     fn undelivered(&mut self, mut piece: ReadOutputResponse) -> Option<ReadOutputResponse> {
-        let execution = (piece.attempt, piece.step);
         let end = piece.offset.saturating_add(piece.data.len() as u64);
-        if let Some(&delivered) = self.delivered.get(&execution) {
-            if end <= delivered {
-                return None;
+        match self.delivered {
+            Some((execution, _)) if piece.execution < execution => return None,
+            Some((execution, delivered)) if piece.execution == execution => {
+                let is_news = !piece.note.is_empty() && piece.note != self.note;
+                // With a note, bytes from the start are the journal's excerpt, whose offsets are not the output's.
+                let is_excerpt = !piece.note.is_empty() && piece.offset == 0 && delivered > 0;
+                if end <= delivered || is_excerpt {
+                    // A note on a gap that has been passed is old as well.
+                    if !is_news || !(is_excerpt || piece.offset == delivered) {
+                        return None;
+                    }
+                    piece.data.clear();
+                }
+                let repeated = delivered.saturating_sub(piece.offset);
+                piece.data = piece.data.slice(piece.data.len().min(repeated as usize)..);
+                piece.offset += repeated;
             }
-            let repeated = delivered.saturating_sub(piece.offset);
-            piece.data = piece.data.slice(repeated as usize..);
-            piece.offset += repeated;
+            _ => self.note.clear(),
         }
-        self.delivered.insert(execution, end);
+        self.delivered = Some((piece.execution, piece.offset.saturating_add(piece.data.len() as u64)));
+        if !piece.note.is_empty() {
+            self.note.clone_from(&piece.note);
+        }
         Some(piece)
     }
 }

@@ -1,5 +1,6 @@
 //! The connections, and the choice of the server to ask next.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -108,8 +109,10 @@ impl Servers {
         self.servers.len()
     }
 
-    pub fn address(&self, index: usize) -> &Address {
-        &self.servers[index].address
+    /// One line for what went wrong, by server.
+    pub fn describe(&self, problems: &BTreeMap<usize, String>) -> String {
+        let describe = |(&index, problem): (&usize, _)| format!("{}: {problem}", self.servers[index].address);
+        problems.iter().map(describe).collect::<Vec<_>>().join("; ")
     }
 
     pub fn current(&self) -> usize {

@@ -40,8 +40,11 @@ impl Node {
         let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
         let secret = config.secret()?;
-        let agent = match config.agent.enabled {
-            true => Some(Agent::open(agent_config(config, &secret)).await?),
+        let agent = match config.server.embeds_agent {
+            true => {
+                let data_dir = config.server.data_dir.join("agent");
+                Some(Agent::open(config.agent.config(&config.server.name, data_dir, &secret)).await?)
+            }
             false => None,
         };
         let server = quoron_server::Config { raft: raft_config(config, address, &secret), settings: config.scheduler };
@@ -118,19 +121,6 @@ fn raft_config(config: &Config, address: SocketAddr, secret: &Secret) -> RaftCon
         heartbeat: raft.heartbeat.unwrap_or(defaults.heartbeat),
         election_timeout: raft.election_timeout.unwrap_or(defaults.election_timeout),
         snapshot_after_entries: raft.snapshot_after_entries.unwrap_or(defaults.snapshot_after_entries),
-        ..defaults
-    }
-}
-
-fn agent_config(config: &Config, secret: &Secret) -> quoron_agent::Config {
-    let defaults = quoron_agent::Config::new(&config.server.name, config.server.data_dir.join("agent"));
-    quoron_agent::Config {
-        lease: config.agent.lease.unwrap_or(defaults.lease),
-        kill_grace: config.agent.kill_grace.unwrap_or(defaults.kill_grace),
-        stop_wait: config.agent.stop_wait.unwrap_or(defaults.stop_wait),
-        max_connections: config.agent.max_connections.unwrap_or(defaults.max_connections),
-        datasources: config.datasources.iter().map(|(name, url)| (name.clone(), url.expose().to_owned())).collect(),
-        hidden: vec![secret.expose().to_owned()],
         ..defaults
     }
 }

@@ -126,7 +126,15 @@ impl RunService for Mock {
     ) -> Result<Response<Self::ReadOutputStream>, Status> {
         self.seen.lock().push(request.into_inner().number.to_string());
         let piece = |(attempt, step, offset, text): (u32, u32, u64, &'static str)| {
-            Ok(ReadOutputResponse { number: 7, step, attempt, offset, data: text.into() })
+            Ok(ReadOutputResponse {
+                number: 7,
+                step,
+                attempt,
+                offset,
+                data: text.into(),
+                execution: attempt + step - 1,
+                ..Default::default()
+            })
         };
         Ok(Response::new(if *self.role.lock() == Role::Stuck {
             let pieces = [(1, 1, 0, "one "), (1, 2, 0, "tw")];
@@ -135,6 +143,21 @@ impl RunService for Mock {
             let pieces = [(1, 1, 0, "on"), (1, 1, 2, "e "), (1, 2, 0, "two "), (2, 2, 0, "again")];
             Box::pin(tokio_stream::iter(pieces).map(piece))
         }))
+    }
+
+    async fn backfill_task(&self, _: Request<BackfillTaskRequest>) -> Result<Response<RunTasksResponse>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn retry_run(&self, _: Request<RetryRunRequest>) -> Result<Response<Run>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn list_day_summaries(
+        &self,
+        _: Request<ListDaySummariesRequest>,
+    ) -> Result<Response<ListDaySummariesResponse>, Status> {
+        Err(Status::unimplemented(""))
     }
 
     async fn cancel_run(&self, _: Request<CancelRunRequest>) -> Result<Response<Run>, Status> {

@@ -38,6 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<crate::config::ServeArgs>),
+    Agent(Box<crate::config::AgentArgs>),
     /// Create and update the tasks of files: all of them or none
     Apply(apply::Apply),
     /// Print tasks as a file that applies with no change
@@ -100,6 +101,7 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
     let session = &session;
     match command {
         Command::Serve(args) => serve::serve(&args),
+        Command::Agent(args) => serve::agent(&args, session),
         Command::Apply(command) => block_on(command.execute(session)),
         Command::Export(command) => block_on(command.execute(session)),
         Command::List(command) => block_on(command.execute(session)),

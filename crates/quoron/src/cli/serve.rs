@@ -1,17 +1,28 @@
-//! `serve`.
+//! `serve` and `agent`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::apply::read_task_files;
-use crate::Node;
-use crate::config::{Config, Environment, ServeArgs};
+use super::session::Session;
+use crate::config::{AgentArgs, AgentConfig, Config, Environment, ServeArgs};
+use crate::{Node, run_agent};
 
 pub fn serve(args: &ServeArgs) -> Result<()> {
     let config = Config::load(args, &Environment::current())?;
     let tasks = config.server.tasks.as_ref().map(|path| read_task_files(std::slice::from_ref(path))).transpose()?;
     config.log.install()?;
     until_signal(async |stop| Node::start(&config).await?.run(tasks.map(|file| file.request), stop).await)
+}
+
+pub fn agent(args: &AgentArgs, session: &Session) -> Result<()> {
+    let config = AgentConfig::load(args, &Environment::current())?;
+    let token = session.agent_token()?.context(
+        "the agent has no token: set QUORON_TOKEN to what `quoron token show` prints on a server's host, \
+         or give --secret-file",
+    )?;
+    config.log.install()?;
+    until_signal(async |stop| run_agent(&config, &session.addresses(), &token, stop).await)
 }
 
 /// Runs a service that ends when it is told to by SIGTERM or SIGINT.

@@ -31,13 +31,22 @@ impl Session {
         self.output == Format::Json
     }
 
-    fn addresses(&self) -> Vec<String> {
+    pub fn addresses(&self) -> Vec<String> {
         self.addr.split(',').filter(|address| !address.trim().is_empty()).map(str::to_owned).collect()
     }
 
     pub fn token(&self) -> Result<Option<Secret>> {
+        self.token_in(&self.locations)
+    }
+
+    /// An agent's --data-dir is its own, and not where a local server keeps the secret.
+    pub fn agent_token(&self) -> Result<Option<Secret>> {
+        self.token_in(&Locations { data_dir: None, ..self.locations.clone() })
+    }
+
+    fn token_in(&self, locations: &Locations) -> Result<Option<Secret>> {
         let addresses = self.addresses().iter().map(|address| address.parse()).collect::<Result<Vec<Address>, _>>()?;
-        client_token(&self.locations, &Environment::current(), addresses.iter().all(Address::is_loopback))
+        client_token(locations, &Environment::current(), addresses.iter().all(Address::is_loopback))
     }
 
     pub fn client(&self) -> Result<Client> {

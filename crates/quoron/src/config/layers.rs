@@ -14,14 +14,27 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Environment, Locations, Secret};
 
-const SECTIONS: [&str; 6] = ["server", "scheduler", "raft", "agent", "datasources", "log"];
+const SECTIONS: [&str; 7] = ["server", "scheduler", "raft", "agent", "datasources", "secrets", "log"];
 
 fn keys(section: &str) -> Vec<String> {
     let keys: &[&str] = match section {
         "server" => &["name", "listen", "data_dir", "peers", "plaintext", "secret_file", "tasks"],
         "scheduler" => return descriptor::<Settings>().fields().map(|field| field.name().to_owned()).collect(),
         "raft" => &["heartbeat", "election_timeout", "snapshot_after_entries"],
-        "agent" => &["enabled", "lease", "kill_grace", "stop_wait", "max_connections"],
+        "agent" => &[
+            "enabled",
+            "lease",
+            "kill_grace",
+            "stop_wait",
+            "max_connections",
+            "name",
+            "data_dir",
+            "host",
+            "labels",
+            "dedicated",
+            "step_kinds",
+            "output_budget",
+        ],
         "log" => &["level", "format"],
         _ => &[],
     };
@@ -40,6 +53,9 @@ pub(super) struct Layers {
     /// By `section.key`.
     settings: BTreeMap<String, Setting>,
     pub datasources: BTreeMap<String, Secret>,
+    /// By name in lower case.
+    pub secrets: BTreeMap<String, Secret>,
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Layers {
@@ -69,6 +85,27 @@ impl Layers {
         Ok(())
     }
 
+    /// Its errors show neither part.
+    pub fn set_secret(&mut self, name: &str, value: &str) -> Result<()> {
+        let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        ensure!(is_name, "a secret's name consists of ASCII letters, digits and `_`, and starts with no digit");
+        ensure!(!value.is_empty(), "the secret is empty");
+        ensure!(!value.contains('\0'), "the secret holds a NUL character, which no variable can");
+        self.secrets.insert(name.to_ascii_lowercase(), value.to_owned().into());
+        Ok(())
+    }
+
+    /// Adds the labels of `a=b,c=d`.
+    pub fn set_labels(&mut self, text: &str) -> Result<()> {
+        for label in text.split(',') {
+            let pair = label.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+            let (key, value) = pair.with_context(|| format!("expected KEY=VALUE, not {label:?}"))?;
+            self.labels.insert(key.trim().to_owned(), value.trim().to_owned());
+        }
+        Ok(())
+    }
+
     pub fn get<T, E: Display>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>> {
         let Some(Setting { text, origin, .. }) = self.settings.get(key) else { return Ok(None) };
         let text = text.to_str().with_context(|| format!("{origin} is not UTF-8"))?;
@@ -89,6 +126,14 @@ impl Layers {
                 let variable = format!("QUORON_{section}_{key}").to_uppercase();
                 self.set(&format!("{section}.{key}"), environment.filled(&variable), &variable);
             }
+        }
+        if let Some(labels) = environment.text("QUORON_AGENT_LABELS")? {
+            self.set_labels(labels).context("QUORON_AGENT_LABELS")?;
+        }
+        for variable in environment.names() {
+            let Some(name) = variable.strip_prefix("QUORON_SECRETS_") else { continue };
+            let Some(value) = environment.text(variable)? else { continue };
+            self.set_secret(name, value).context(variable.to_owned())?;
         }
         for variable in environment.names() {
             let Some(suffix) = variable.strip_prefix("QUORON_DATASOURCES_") else { continue };
@@ -139,9 +184,22 @@ impl Layers {
         if section == "datasources" {
             return self.set_datasource(key, value.as_str().context("a datasource is a URL in quotes")?);
         }
+        if section == "secrets" {
+            ensure!(!self.secrets.contains_key(&key.to_ascii_lowercase()), "the secret `{key}` is given twice");
+            return self.set_secret(key, value.as_str().context("a secret is text in quotes")?);
+        }
         ensure!(keys(section).iter().any(|known| known == key), unknown_key(section, key));
         let text = match value {
-            DeValue::Array(items) if key == "peers" => {
+            DeValue::Table(labels) if key == "labels" => {
+                for (name, value) in labels {
+                    self.set_labels(&format!("{}={}", name.get_ref(), scalar_text(value.get_ref())?))?;
+                }
+                return Ok(());
+            }
+            _ if key == "labels" => {
+                return self.set_labels(value.as_str().context("write labels as { zone = \"a\" }")?);
+            }
+            DeValue::Array(items) if matches!(key, "peers" | "step_kinds") => {
                 items.iter().map(|item| scalar_text(item.get_ref())).collect::<Result<Vec<_>>>()?.join(",")
             }
             _ => scalar_text(value)?,

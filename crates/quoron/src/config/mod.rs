@@ -1,5 +1,6 @@
-//! A server's configuration: one TOML file, overridden by variables and then by flags.
+//! The configuration of a server or an agent: one TOML file, overridden by variables and then by flags.
 
+mod agent;
 mod args;
 mod environment;
 mod layers;
@@ -9,7 +10,6 @@ mod secret;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,7 +20,8 @@ use quoron_proto::reflect::descriptor;
 use quoron_proto::v1::Settings;
 use quoron_taskfile::scalar::{self, parse_bool, parse_duration};
 
-pub use args::{Locations, ServeArgs};
+pub use agent::{Agent, AgentConfig};
+pub use args::{AgentArgs, CommonArgs, Locations, ServeArgs};
 pub use environment::Environment;
 use layers::Layers;
 pub use logging::{Log, LogFormat};
@@ -35,8 +36,6 @@ pub struct Config {
     pub scheduler: Settings,
     pub raft: Raft,
     pub agent: Agent,
-    /// URLs by name.
-    pub datasources: BTreeMap<String, Secret>,
     pub log: Log,
     /// Unset only for a lone server.
     secret: Option<Secret>,
@@ -51,6 +50,7 @@ pub struct Server {
     pub peers: Vec<Peer>,
     pub plaintext: bool,
     pub tasks: Option<PathBuf>,
+    pub embeds_agent: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,15 +58,6 @@ pub struct Raft {
     pub heartbeat: Option<Duration>,
     pub election_timeout: Option<Duration>,
     pub snapshot_after_entries: Option<u64>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Agent {
-    pub enabled: bool,
-    pub lease: Option<Duration>,
-    pub kill_grace: Option<Duration>,
-    pub stop_wait: Option<Duration>,
-    pub max_connections: Option<usize>,
 }
 
 impl Config {
@@ -90,15 +81,8 @@ impl Config {
                 election_timeout: layers.get("raft.election_timeout", positive_duration)?,
                 snapshot_after_entries: layers.get("raft.snapshot_after_entries", positive_count)?,
             },
-            agent: Agent {
-                enabled: layers.get("agent.enabled", parse_bool)?.unwrap_or(true),
-                lease: layers.get("agent.lease", positive_duration)?,
-                kill_grace: layers.get("agent.kill_grace", parse_duration)?,
-                stop_wait: layers.get("agent.stop_wait", parse_duration)?,
-                max_connections: layers.get("agent.max_connections", positive_count)?,
-            },
             log: Log::from_layers(&layers)?,
-            datasources: layers.datasources,
+            agent: Agent::from_layers(layers)?,
             secret,
         })
     }
@@ -114,13 +98,17 @@ impl Config {
     }
 }
 
-fn server(layers: &Layers, environment: &Environment) -> Result<Server> {
-    let name = match layers.get("server.name", network::parse_name)? {
-        Some(name) => name,
+fn name(layers: &Layers, key: &str) -> Result<String> {
+    match layers.get(key, network::parse_name)? {
+        Some(name) => Ok(name),
         None => network::parse_name(&gethostname::gethostname().to_string_lossy())
             .map_err(anyhow::Error::msg)
-            .context("the host's name cannot be the server's; give --name")?,
-    };
+            .context("the host's name cannot be the default name; give --name"),
+    }
+}
+
+fn server(layers: &Layers, environment: &Environment) -> Result<Server> {
+    let name = name(layers, "server.name")?;
     let peers = layers.get("server.peers", network::parse_peers)?.unwrap_or_default();
     let plaintext = layers.get("server.plaintext", parse_bool)?.unwrap_or(false);
     let listen = network::listen_address(layers.get("server.listen", str::parse)?, &name, &peers, plaintext)?;
@@ -131,6 +119,7 @@ fn server(layers: &Layers, environment: &Environment) -> Result<Server> {
         peers,
         plaintext,
         tasks: layers.path("server.tasks")?,
+        embeds_agent: layers.get("agent.enabled", parse_bool)?.unwrap_or(true),
     })
 }
 

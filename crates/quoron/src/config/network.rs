@@ -17,10 +17,10 @@ pub struct Peer {
 
 pub(super) fn parse_name(name: &str) -> Result<String, String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) && !matches!(name, "." | "..") {
         return Ok(name.to_owned());
     }
-    Err(format!("{name:?} is not a server's name: use up to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` and `.`"))
+    Err(format!("{name:?} is not a name: use up to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` and `.`"))
 }
 
 pub(super) fn parse_peers(text: &str) -> Result<Vec<Peer>> {

@@ -53,7 +53,7 @@ fn the_defaults_are_closed_and_leave_the_settings_unset() {
     let config = home.load("", &[("QUORON_SERVER_PORT", "x"), ("QUORON_RUN", "1")], "").unwrap();
     assert_eq!(config.server.listen.to_string(), "127.0.0.1:7480");
     assert_eq!(config.server.data_dir, home.path(".local/state/quoron"));
-    assert!(!config.server.data_dir.exists() && !config.server.plaintext && config.agent.enabled);
+    assert!(!config.server.data_dir.exists() && !config.server.plaintext && config.server.embeds_agent);
     assert_eq!(config.scheduler, Settings::default());
     assert_eq!(load("", &[("XDG_STATE_HOME", "/state")], "").server.data_dir, Path::new("/state/quoron"));
 }
@@ -81,12 +81,13 @@ fn variables_override_the_file_and_flags_override_both() {
         ("QUORON_DATASOURCES_NEW", "variable"),
     ];
     let config = home.load(file, &variables, "--name flag --no-agent --datasource other=a?b=c").unwrap();
-    assert_eq!((config.server.name.as_str(), config.agent.enabled), ("flag", false));
+    assert_eq!((config.server.name.as_str(), config.server.embeds_agent), ("flag", false));
     assert_eq!(config.server.data_dir, home.path("data"));
     let expected =
         Settings { concurrent: Some(2), log_truncate_period: Some(Default::default()), ..Settings::default() };
     assert_eq!(config.scheduler, expected);
-    let datasources: Vec<_> = config.datasources.iter().map(|(name, url)| (name.as_str(), url.expose())).collect();
+    let datasources: Vec<_> =
+        config.agent.datasources.iter().map(|(name, url)| (name.as_str(), url.expose())).collect();
     assert_eq!(datasources, [("Main-Db", "variable"), ("new", "variable"), ("other", "a?b=c")]);
 }
 

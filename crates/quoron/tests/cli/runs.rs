@@ -72,6 +72,8 @@ fn logs_are_raw_with_headings_apart() {
         attempt: 1,
         offset,
         data: data.into(),
+        execution: step,
+        ..Default::default()
     };
     mock.stream(&[piece(1, 0, b"\xff\x1b"), piece(1, 7, b"tail"), piece(2, 0, b"two")]);
     let output = mock.command(&["logs", "a", "-f"]).output().unwrap();
