@@ -17,6 +17,11 @@ pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// Shown to the user, so it never holds a password.
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+/// The lease ran out in the middle of a statement or before a commit.
+#[derive(Debug, thiserror::Error)]
+#[error("the agent's lease ran out")]
+pub(crate) struct NotPermitted;
+
 pub(crate) trait Driver: Send + Sync + 'static {
     const DIALECT: Dialect;
     type Session: Session;
@@ -27,6 +32,12 @@ pub(crate) trait Driver: Send + Sync + 'static {
     fn connect_timeout(&self) -> Duration;
 
     fn connect(&self) -> impl Future<Output = Result<Self::Session, Failure>> + Send;
+
+    /// Says what a session's statement is waiting for. Like `interrupt`, it takes nothing from the pool.
+    fn diagnose(
+        &self,
+        handle: <Self::Session as Session>::Handle,
+    ) -> impl Future<Output = Result<String, Failure>> + Send;
 
     /// Stops a session's statement, and returns when it has stopped. `answered` fires when `Session::run` returns.
     /// An error means that the server is unreachable.
@@ -39,7 +50,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
 pub(crate) trait Session: Send + 'static {
     /// Names the session to others while it is busy.
-    type Handle: Send;
+    type Handle: Clone + Send;
 
     fn handle(&self) -> Self::Handle;
 
@@ -76,6 +87,8 @@ pub(crate) struct Work<'a> {
     /// One for each of the statement's parameters.
     pub values: Vec<&'a Value>,
     pub output: &'a (dyn Fn(&[u8]) + Sync),
+    /// For a database that runs inside the agent, where no successor can end a statement.
+    pub permitted: &'a (dyn Fn() -> bool + Sync),
 }
 
 pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

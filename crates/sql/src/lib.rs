@@ -4,9 +4,11 @@
 //! borrows a session from a `pool` and speaks to it through the traits in `driver`; `report` collects the results.
 
 mod datasources;
+mod diagnosis;
 mod driver;
 mod identity;
 mod mysql;
+mod once;
 mod pool;
 mod postgres;
 mod report;

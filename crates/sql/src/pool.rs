@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::driver::{Driver, Failure, Session, within};
+use crate::once::Trims;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Logging in costs as much as dozens of short steps. So a burst opens only a few connections at a time, and its other
@@ -23,6 +24,7 @@ pub(crate) type Resets = Arc<Mutex<HashMap<u64, CancellationToken>>>;
 
 pub(crate) struct Pool<D: Driver> {
     pub driver: D,
+    pub trims: Trims,
     /// A session is opened only by the holder of a slot who finds none idle, so they never outnumber the slots.
     slots: Arc<Semaphore>,
     connects: Semaphore,
@@ -48,6 +50,7 @@ impl<D: Driver> Pool<D> {
     pub fn new(driver: D, max_connections: usize, resets: &Resets) -> Arc<Self> {
         Arc::new(Pool {
             driver,
+            trims: Trims::default(),
             slots: Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS))),
             connects: Semaphore::new(EAGER_CONNECTS),
             idle: Mutex::new(Idle { sessions: VecDeque::new(), has_reaper: false }),

@@ -43,11 +43,22 @@ pub(crate) fn show_binary(bytes: &[u8]) -> String {
 pub(crate) struct Capture {
     result: StatementResult,
     result_sets: usize,
+    keeps_all_rows: bool,
     /// The database's count, which means something only for statements that write.
     pub count: Option<u64>,
 }
 
 impl Capture {
+    /// For our own queries, which limit their rows themselves.
+    pub fn unlimited() -> Self {
+        Capture { keeps_all_rows: true, ..Capture::default() }
+    }
+
+    /// An empty one of the same kind.
+    pub fn fresh(&self) -> Self {
+        Capture { keeps_all_rows: self.keeps_all_rows, ..Capture::default() }
+    }
+
     pub fn start_result_set(&mut self, columns: Vec<String>) {
         self.result_sets += 1;
         if self.result_sets == 1 {
@@ -58,7 +69,7 @@ impl Capture {
     /// Counts a row, and reads it only if it will be shown.
     pub fn row(&mut self, values: impl FnOnce() -> Vec<String>) {
         self.result.rows_returned += 1;
-        if self.result_sets <= 1 && self.result.rows.len() < MAX_ROWS {
+        if self.result_sets <= 1 && (self.keeps_all_rows || self.result.rows.len() < MAX_ROWS) {
             self.result.rows.push(Row { values: values() });
         }
     }
@@ -75,8 +86,12 @@ impl Capture {
         self.result.rows_returned
     }
 
-    pub fn first_row(mut self) -> Option<Vec<String>> {
-        self.result.rows.drain(..).next().map(|row| row.values)
+    pub fn into_rows(self) -> Vec<Vec<String>> {
+        self.result.rows.into_iter().map(|row| row.values).collect()
+    }
+
+    pub fn first_row(self) -> Option<Vec<String>> {
+        self.into_rows().into_iter().next()
     }
 }
 
@@ -85,7 +100,7 @@ pub(crate) struct Report<'a> {
     earlier: Vec<StatementResult>,
     earlier_bytes: usize,
     last: Option<StatementResult>,
-    changes: Option<u64>,
+    pub changes: Option<u64>,
 }
 
 impl<'a> Report<'a> {

@@ -1,5 +1,6 @@
 //! MySQL and MariaDB.
 
+mod diagnosis;
 mod session;
 mod values;
 
@@ -82,6 +83,13 @@ impl Driver for MySql {
 
     async fn connect(&self) -> Result<MySqlSession, Failure> {
         Ok(MySqlSession::new(self.open().await.map_err(explain)?))
+    }
+
+    async fn diagnose(&self, session: u32) -> Result<String, Failure> {
+        let mut helper = self.open().await.map_err(explain)?;
+        let diagnosis = diagnosis::diagnose(&mut helper, session).await;
+        helper.disconnect().await.ok();
+        diagnosis
     }
 
     /// Ends the whole session: `KILL QUERY` can be caught by a handler, and makes `SLEEP` look successful.

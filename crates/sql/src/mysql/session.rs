@@ -137,7 +137,7 @@ impl Session for MySqlSession {
     async fn close(mut self) {
         // The server does not confirm a disconnect, so the rollback is awaited first.
         if self.in_transaction {
-            self.connection.query_drop("ROLLBACK").await.ok();
+            self.reset().await.ok();
         }
         self.connection.disconnect().await.ok();
     }

@@ -107,6 +107,13 @@ impl Driver for Postgres {
         }
     }
 
+    async fn diagnose(&self, handle: Handle) -> Result<String, Failure> {
+        let mut helper = self.connect().await?;
+        let diagnosis = helper.diagnose(handle.process).await;
+        helper.close().await;
+        diagnosis
+    }
+
     async fn interrupt(&self, handle: Handle, answered: &CancellationToken) -> Result<(), Failure> {
         let insist = async {
             let mut cancels = 0;

@@ -5,6 +5,7 @@ use quoron_template::Value;
 use super::Handle;
 use super::binding::Types;
 use super::wire::{Query, ServerError, Wire};
+use crate::diagnosis::{NOT_BLOCKED, blocked_by};
 use crate::driver::{Failure, Holder, Session, Work};
 use crate::identity::Identity;
 use crate::report::Capture;
@@ -25,6 +26,26 @@ impl PostgresSession {
 
     pub(super) async fn terminate(&mut self, process: u64) -> Result<(), Failure> {
         self.wire.ask(&format!("SELECT pg_terminate_backend({process})"), &[]).await.map(drop)
+    }
+
+    pub(super) async fn diagnose(&mut self, process: u64) -> Result<String, Failure> {
+        // A prepared transaction has no process, and appears as 0.
+        let text = &format!(
+            "SELECT DISTINCT pid, usename, application_name, CASE pid WHEN 0 THEN 'prepared transaction' ELSE state END, \
+             query FROM unnest(pg_blocking_pids({process})) pid LEFT JOIN pg_stat_activity USING (pid) ORDER BY pid"
+        );
+        let mut capture = Capture::default();
+        self.wire.run(Query { text, values: &[], types: &[] }, &mut capture, &|_| {}).await?;
+        let blockers = capture.into_rows();
+        if !blockers.is_empty() {
+            return Ok(blocked_by(&["pid", "user", "application", "state", "query"], &blockers));
+        }
+        let query = format!(
+            "SELECT wait_event_type || ' ' || wait_event FROM pg_stat_activity \
+             WHERE pid = {process} AND wait_event IS NOT NULL"
+        );
+        let event = self.wire.ask(&query, &[]).await?;
+        Ok(event.map_or(NOT_BLOCKED.into(), |event| format!("{NOT_BLOCKED} (wait event: {})", event.concat())))
     }
 
     /// A `timestamp` without a zone ignores a value's offset, so a time is written in the session's zone, where it

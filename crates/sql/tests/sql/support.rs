@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -111,6 +111,7 @@ pub struct Step {
     pub once: Option<Once<'static>>,
     pub began: AtomicBool,
     pub diagnose: bool,
+    pub only_ends_leftover: bool,
     output: Mutex<Vec<u8>>,
 }
 
@@ -129,6 +130,7 @@ impl Step {
             once: None,
             began: AtomicBool::new(false),
             diagnose: false,
+            only_ends_leftover: false,
             output: Mutex::default(),
         }
     }
@@ -162,7 +164,10 @@ impl Step {
             began: &|| self.began.store(true, Ordering::SeqCst),
             diagnose: &|| self.diagnose,
         };
-        timeout(PATIENCE, agent.execute(request)).await.unwrap_or_else(|_| panic!("{} hangs", self.script))
+        let running = async {
+            if self.only_ends_leftover { agent.end_leftover(request).await } else { agent.execute(request).await }
+        };
+        timeout(PATIENCE, running).await.unwrap_or_else(|_| panic!("{} hangs", self.script))
     }
 
     pub async fn succeeds(&self, agent: &Datasources) -> Outcome {

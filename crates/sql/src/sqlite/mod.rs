@@ -1,6 +1,8 @@
 //! SQLite. It runs inside the agent, so each step opens the file anew for a clean session, and the step lock lives in
 //! memory: no statement outlives its process.
 
+mod gate;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +16,9 @@ use rusqlite::{Connection, ErrorCode, params_from_iter};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::driver::{DEFAULT_CONNECT_TIMEOUT, Driver, Failure, Holder, POLL_PERIOD, Session, Work};
+use self::gate::{Gate, Questions};
+use crate::diagnosis::NOT_BLOCKED;
+use crate::driver::{DEFAULT_CONNECT_TIMEOUT, Driver, Failure, Holder, NotPermitted, POLL_PERIOD, Session, Work};
 use crate::identity::Identity;
 use crate::report::{Capture, show, show_binary};
 
@@ -57,12 +61,17 @@ impl Driver for Sqlite {
 
     async fn connect(&self) -> Result<SqliteSession, Failure> {
         let number = self.sessions_opened.fetch_add(1, Ordering::Relaxed) + 1;
-        let stop = CancellationToken::new();
-        Ok(SqliteSession { shared: self.shared.clone(), number, stop, connection: None, lock: None })
+        let (gate, questions) = Gate::new();
+        Ok(SqliteSession { shared: self.shared.clone(), number, gate, questions, connection: None, lock: None })
     }
 
-    async fn interrupt(&self, stop: CancellationToken, answered: &CancellationToken) -> Result<(), Failure> {
-        stop.cancel();
+    async fn diagnose(&self, gate: Arc<Gate>) -> Result<String, Failure> {
+        let is_blocked = gate.is_blocked.load(Ordering::Relaxed);
+        Ok(if is_blocked { "the statement was blocked by another connection to the file" } else { NOT_BLOCKED }.into())
+    }
+
+    async fn interrupt(&self, gate: Arc<Gate>, answered: &CancellationToken) -> Result<(), Failure> {
+        gate.stop.cancel();
         answered.cancelled().await;
         Ok(())
     }
@@ -71,7 +80,8 @@ impl Driver for Sqlite {
 pub(crate) struct SqliteSession {
     shared: Arc<Shared>,
     number: u64,
-    stop: CancellationToken,
+    gate: Arc<Gate>,
+    questions: Questions,
     connection: Option<Connection>,
     lock: Option<u64>,
 }
@@ -86,21 +96,21 @@ impl SqliteSession {
 
 impl Drop for SqliteSession {
     fn drop(&mut self) {
-        self.stop.cancel();
+        self.gate.stop.cancel();
         self.unlock();
     }
 }
 
 impl Session for SqliteSession {
-    type Handle = CancellationToken;
+    type Handle = Arc<Gate>;
 
-    fn handle(&self) -> CancellationToken {
-        self.stop.clone()
+    fn handle(&self) -> Arc<Gate> {
+        self.gate.clone()
     }
 
     async fn claim(&mut self, identity: &Identity) -> Result<bool, Failure> {
         let ours = Holder { session: self.number, fence: identity.fence };
-        let holder = self.shared.locks.lock().entry(identity.key).or_insert((ours, self.stop.clone())).0;
+        let holder = self.shared.locks.lock().entry(identity.key).or_insert((ours, self.gate.stop.clone())).0;
         self.lock = (holder == ours).then_some(identity.key);
         Ok(self.lock.is_some())
     }
@@ -119,15 +129,25 @@ impl Session for SqliteSession {
     async fn run(&mut self, work: Work<'_>, capture: &mut Capture) -> Result<(), Failure> {
         let (command, text) = (work.statement.command.clone(), work.statement.render(|_| "?".into()));
         let values: Vec<_> = work.values.into_iter().map(bind).collect();
-        let (connection, shared, stop) = (self.connection.take(), self.shared.clone(), self.stop.clone());
-        let (connection, result) = spawn_blocking(move || -> Result<_, Failure> {
-            let connection = connection.map_or_else(|| open(&shared, &stop), Ok)?;
-            let result = run_statement(&connection, &command, &text, &values, &stop);
+        let (connection, shared, gate) = (self.connection.take(), self.shared.clone(), self.gate.clone());
+        let empty = capture.fresh();
+        let mut running = spawn_blocking(move || -> Result<_, Failure> {
+            let connection = connection.map_or_else(|| open(&shared, &gate), Ok)?;
+            let result = run_statement(&connection, &command, &text, &values, &gate, &empty);
             Ok((connection, result))
-        })
-        .await??;
+        });
+        let mut is_permitted = true;
+        let (connection, result) = loop {
+            tokio::select! {
+                finished = &mut running => break finished??,
+                Some(question) = self.questions.recv() => {
+                    is_permitted = (work.permitted)();
+                    question.send(is_permitted).ok();
+                }
+            }
+        };
         self.connection = Some(connection);
-        *capture = result?;
+        *capture = result.map_err(|error| if is_permitted { error } else { NotPermitted.into() })?;
         Ok(())
     }
 
@@ -136,11 +156,13 @@ impl Session for SqliteSession {
     }
 
     async fn reset(&mut self) -> Result<(), Failure> {
+        // Nobody would answer a question now.
+        self.gate.stop.cancel();
         if let Some(connection) = self.connection.take() {
             spawn_blocking(move || drop(connection)).await?;
         }
         self.unlock();
-        self.stop = CancellationToken::new();
+        (self.gate, self.questions) = Gate::new();
         Ok(())
     }
 
@@ -149,17 +171,19 @@ impl Session for SqliteSession {
     }
 }
 
-fn open(shared: &Shared, stop: &CancellationToken) -> Result<Connection, Failure> {
+fn open(shared: &Shared, gate: &Arc<Gate>) -> Result<Connection, Failure> {
     if let Some(folder) = shared.path.parent() {
         std::fs::create_dir_all(folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
     }
     let mut connection = Connection::open(&shared.path)?;
-    let (while_busy, while_running) = (stop.clone(), stop.clone());
+    let (while_busy, while_running, at_commit) = (gate.clone(), gate.clone(), gate.clone());
     connection.busy_handler(Some(move |tries: i32| {
         std::thread::sleep(Duration::from_millis(tries.unsigned_abs().max(1).into()).min(POLL_PERIOD));
-        !while_busy.is_cancelled()
+        while_busy.may_go_on(true)
     }))?;
-    connection.progress_handler(INSTRUCTIONS_BETWEEN_CHECKS, Some(move || while_running.is_cancelled()))?;
+    connection.progress_handler(INSTRUCTIONS_BETWEEN_CHECKS, Some(move || !while_running.may_go_on(false)))?;
+    // SQLite calls this when it has all the locks that the commit needs, and rolls back on `true`.
+    connection.commit_hook(Some(move || !at_commit.may_commit()))?;
     Ok(connection)
 }
 
@@ -169,21 +193,22 @@ fn run_statement(
     command: &str,
     text: &str,
     values: &[SqliteValue],
-    stop: &CancellationToken,
+    gate: &Gate,
+    empty: &Capture,
 ) -> Result<Capture, Failure> {
     match command {
         "BEGIN" if !text.to_ascii_uppercase().contains("EXCLUSIVE") => {
             // Without this check, a statement after a forgotten semicolon would vanish.
             connection.prepare(text)?;
-            run_when_free(connection, "BEGIN IMMEDIATE", values, stop)
+            run_when_free(connection, "BEGIN IMMEDIATE", values, gate, empty)
         }
         "SAVEPOINT" if connection.is_autocommit() => {
-            let capture = run_when_free(connection, text, values, stop)?;
+            let capture = run_when_free(connection, text, values, gate, empty)?;
             // A savepoint has no IMMEDIATE. This write changes no data, and a read-only file may refuse it.
             connection.execute_batch("PRAGMA incremental_vacuum(1)").ok();
             Ok(capture)
         }
-        _ => run_when_free(connection, text, values, stop),
+        _ => run_when_free(connection, text, values, gate, empty),
     }
 }
 
@@ -191,13 +216,16 @@ fn run_when_free(
     connection: &Connection,
     text: &str,
     values: &[SqliteValue],
-    stop: &CancellationToken,
+    gate: &Gate,
+    empty: &Capture,
 ) -> Result<Capture, Failure> {
     let stands_alone = connection.is_autocommit();
-    while !stop.is_cancelled() {
-        match run_once(connection, text, values) {
+    let mut is_blocked = false;
+    while gate.may_go_on(is_blocked) {
+        match run_once(connection, text, values, empty.fresh()) {
             // To avoid a deadlock SQLite may give up without asking the busy handler. It has then undone the statement.
             Err(error) if stands_alone && error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                is_blocked = true;
                 std::thread::sleep(POLL_PERIOD);
             }
             result => return Ok(result?),
@@ -206,8 +234,12 @@ fn run_when_free(
     Err("interrupted".into())
 }
 
-fn run_once(connection: &Connection, text: &str, values: &[SqliteValue]) -> rusqlite::Result<Capture> {
-    let mut capture = Capture::default();
+fn run_once(
+    connection: &Connection,
+    text: &str,
+    values: &[SqliteValue],
+    mut capture: Capture,
+) -> rusqlite::Result<Capture> {
     let changes_before = connection.total_changes();
     let mut statement = connection.prepare(text)?;
     let width = statement.column_count();

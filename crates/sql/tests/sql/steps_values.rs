@@ -1,0 +1,153 @@
+//! Bound values, wherever users put them.
+
+use parking_lot::Mutex;
+use quoron_sql::End;
+use quoron_template::Value;
+
+use crate::support::Kind::{MariaDb, Postgres, Sqlite};
+use crate::support::{ALL, Kind, SERVERS, Step, on_each, rows};
+
+/// A task's params are always text, whatever they spell.
+fn step(script: &str) -> Step {
+    let params = [
+        ("two", "2"),
+        ("half", "0.5"),
+        ("word", "b"),
+        ("day", "2027-03-01"),
+        ("code", "007"),
+        ("tenth", "0.1"),
+        ("price", "1.50"),
+        ("large", "9007199254740993"),
+    ];
+    let step =
+        params.into_iter().fold(Step::new(script), |step, (name, text)| step.with(name, Value::Text(text.into())));
+    step.with("run", Value::Integer(2))
+        .with("scheduled_date", Value::Date("2027-03-01".into()))
+        .with("scheduled_time", Value::Time("2027-03-01T12:00:00Z".parse().unwrap()))
+        .with("last_success_time", Value::Null)
+}
+
+const TABLE: &str = "CREATE TABLE t (n int, s varchar(20), d date, ts timestamp NULL); INSERT INTO t VALUES \
+    (1, 'a', '2027-02-28', '2027-03-01 11:00:00'), (2, 'b', '2027-03-01', '2027-03-01 12:00:00'), \
+    (3, '2', '2027-03-02', '2027-03-01 13:00:00')";
+
+const CASES: &[(&[Kind], &str, &str)] = &[
+    (ALL, "SELECT {{word}}, {{ run }}, {{code}}, {{scheduled_date}}, {{last_success_time}}", "b|2|007|2027-03-01|NULL"),
+    (ALL, "SELECT n FROM t WHERE n = {{two}} AND n = {{run}} AND s = {{word}}", "2"),
+    (ALL, "SELECT n FROM t WHERE n = {{two}} OR s = {{two}} ORDER BY n", "2,3"),
+    (ALL, "SELECT n FROM t WHERE n IN ({{two}}, 3) AND n BETWEEN {{run}} AND {{two}}", "2"),
+    (ALL, "SELECT count(*) FROM t HAVING count(*) > {{two}}", "3"),
+    (ALL, "SELECT n FROM t WHERE n * {{half}} = 1", "2"),
+    (ALL, "SELECT count(*) FROM t HAVING avg(n) > {{price}}", "3"),
+    (ALL, "SELECT {{large}} + 1", "9007199254740994"),
+    (ALL, "SELECT n FROM t WHERE n - 1 < {{half}}", "1"),
+    (ALL, "SELECT {{run}} + {{run}}, {{two}} * {{two}}, -{{run}}", "4|4|-2"),
+    (ALL, "SELECT n FROM t WHERE d = {{scheduled_date}} AND d = {{day}}", "2"),
+    (ALL, "SELECT n FROM t WHERE ts < {{scheduled_time}}", "1"),
+    (ALL, "SELECT n FROM t WHERE ts = {{scheduled_time}}", "2"),
+    (ALL, "SELECT count(*) FROM t WHERE ts >= {{scheduled_date}}", "3"),
+    (ALL, "SELECT count(*) FROM t WHERE {{last_success_time}} IS NULL OR ts > {{last_success_time}}", "3"),
+    (ALL, "SELECT count(*) FROM t WHERE ts > coalesce({{last_success_time}}, '2000-01-01')", "3"),
+    (ALL, "SELECT n FROM t WHERE {{word}} IS NULL OR s LIKE {{word}}", "2"),
+    (ALL, "SELECT n FROM t ORDER BY n LIMIT {{two}}", "1,2"),
+    (ALL, "SELECT n FROM t ORDER BY n LIMIT {{run}} OFFSET {{two}}", "3"),
+    (ALL, "SELECT concat({{word}}, '-', {{run}}, '-', {{scheduled_date}})", "b-2-2027-03-01"),
+    (ALL, "SELECT CASE WHEN {{run}} > 1 THEN {{word}} ELSE {{code}} END", "b"),
+    (ALL, "SELECT '{{1,2}}', '{{other}}', '?', {{run}} -- {{word}}", "{{1,2}}|{{other}}|?|2"),
+    (
+        ALL,
+        "BEGIN; INSERT INTO t (n, s) SELECT {{two}} * {{two}}, {{code}}; COMMIT; DELETE FROM t WHERE n = 4 RETURNING s",
+        "007",
+    ),
+    (&[MariaDb, Sqlite], "SELECT n FROM t ORDER BY n LIMIT {{two}}, {{two}}", "3"),
+    (
+        SERVERS,
+        "CALL p({{two}}, {{word}}, {{scheduled_date}}, {{scheduled_time}})",
+        "2|b|2027-03-01|2027-03-01 12:00:00",
+    ),
+    (SERVERS, "SELECT 3 * {{tenth}}", "0.3"),
+    (SERVERS, "CALL p({{run}}, {{run}}, {{day}}, {{last_success_time}})", "2|2|2027-03-01|NULL"),
+    (SERVERS, "SELECT n FROM t WHERE ts = {{scheduled_time}} - INTERVAL '1' HOUR", "1"),
+    (SERVERS, "SELECT n FROM t ORDER BY n OFFSET {{run}} ROWS FETCH FIRST {{two}} ROWS ONLY", "3"),
+    (SERVERS, "SELECT extract(year FROM {{scheduled_time}})", "2027"),
+    (&[Postgres], "SELECT {{scheduled_date}} - 1, {{day}}::date + {{run}}, 'r' || {{run}}", "2027-02-28|2027-03-03|r2"),
+    (
+        &[Postgres],
+        "SELECT date_trunc('month', {{scheduled_time}})::date, {{two}} * interval '1 day'",
+        "2027-03-01|2 days",
+    ),
+    (&[Postgres], "SELECT n FROM t WHERE d = {{scheduled_date}} - {{run}} + 1", "1"),
+    (&[Postgres], "SELECT json_build_object('w', {{word}}, 'r', {{run}})::jsonb", "{\"r\": 2, \"w\": \"b\"}"),
+    (&[Postgres], "SET TIME ZONE 'Asia/Tokyo'; SELECT {{scheduled_time}}::timestamp", "2027-03-01 21:00:00"),
+    (&[MariaDb], "SET time_zone = '+09:00'; SELECT n FROM t WHERE ts = {{scheduled_time}}", "2"),
+    (&[MariaDb], "SELECT n FROM t WHERE d = {{scheduled_date}} - INTERVAL {{two}} DAY + INTERVAL 1 DAY", "1"),
+    (&[MariaDb], "SET @word = {{word}}; SELECT @word, @other := {{run}}", "b|2"),
+    (&[Sqlite], "SELECT datetime({{scheduled_time}}, '-1 hour')", "2027-03-01 11:00:00"),
+];
+
+#[tokio::test]
+async fn values_work_wherever_they_stand() {
+    let faults = Mutex::new(Vec::new());
+    on_each(ALL, async |database| {
+        let setup = match database.kind {
+            Postgres => {
+                "CREATE PROCEDURE p(INOUT n int, INOUT s text, INOUT d date, INOUT ts timestamp) \
+                 LANGUAGE plpgsql AS 'BEGIN END'"
+            }
+            MariaDb => "CREATE PROCEDURE p(n int, s text, d date, ts datetime) SELECT n, s, d, ts",
+            Sqlite => "",
+        };
+        let in_utc = match database.kind {
+            Postgres => "SET TIME ZONE 'UTC'",
+            MariaDb => "SET time_zone = '+00:00'",
+            Sqlite => "",
+        };
+        database.run(&format!("{in_utc}; {TABLE}; {setup}")).await;
+        for (_, script, expected) in CASES.iter().filter(|case| case.0.contains(&database.kind)) {
+            let outcome = step(&format!("{in_utc}; {script}")).run(&database.agent).await;
+            if outcome.end != End::Succeeded || rows(&outcome) != *expected {
+                let (kind, found) = (database.kind, rows(&outcome));
+                faults.lock().push(format!("{kind:?}: {script} gave {found:?}, not {expected:?}: {:?}", outcome.end));
+            }
+        }
+    })
+    .await;
+    let faults = faults.into_inner();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[tokio::test]
+async fn any_text_arrives_unchanged() {
+    const TEXTS: &[&str] = &[
+        "it's \"quoted\" `too` $(date) ${HOME}; SELECT 1; -- \\ \\' \\n\nnext\r\n\ttab",
+        "{{x}} $1 ? :x %s /* é 🙂",
+        " padded ",
+        "",
+        "007",
+        "1.10",
+        "1e3",
+        "-0",
+        "0.5",
+        "12345678901234567890",
+    ];
+    on_each(ALL, async |database| {
+        database.run("CREATE TABLE t (s text)").await;
+        for text in TEXTS {
+            let script = "DELETE FROM t; INSERT INTO t VALUES ({{x}}); SELECT s, {{x}} FROM t WHERE s = {{x}}";
+            let outcome = Step::new(script).with("x", Value::Text((*text).into())).succeeds(&database.agent).await;
+            assert_eq!(rows(&outcome), format!("{text}|{text}"), "{:?}", database.kind);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_unfit_value_fails_the_step_and_is_named() {
+    on_each(SERVERS, async |database| {
+        database.run(TABLE).await;
+        let step = Step::new("INSERT INTO t (n) VALUES ({{x}})").with("x", Value::Text("several".into()));
+        let message = step.fails(&database.agent).await;
+        assert!(message.contains("several"), "{message}");
+    })
+    .await;
+}
