@@ -49,7 +49,6 @@ impl Tls {
             deprecated,
             reason = "ring lacks post-quantum key exchange, but it is the provider that we build with"
         )]
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without extra tools")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let mut verifier = Verifier { mode, roots: RootCertStore::empty(), pinned: Vec::new(), algorithms };
