@@ -12,8 +12,23 @@ pub(super) fn render(work: &Work) -> String {
     work.statement.render(|index| match work.values[index] {
         // MySQL's times have no zone, and are read in the session's.
         Value::Time(_) => "CONVERT_TZ(?, '+00:00', @@session.time_zone)".into(),
+        // Arithmetic on text is done in floating point.
+        Value::Text(text)
+            if let (Place::Operand, Some(scale)) = (work.statement.parameters[index].place, scale(text)) =>
+        {
+            format!("CAST(? AS DECIMAL(65, {scale}))")
+        }
         _ => "?".into(),
     })
+}
+
+/// The number of digits after the point, if the text is a plain number that a `DECIMAL` can hold.
+fn scale(text: &str) -> Option<usize> {
+    const MAX_DIGITS: usize = 30;
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let fits = |digits: &str| digits.len() <= MAX_DIGITS && digits.bytes().all(|digit| digit.is_ascii_digit());
+    (!whole.is_empty() && fits(whole) && fits(fraction)).then_some(fraction.len())
 }
 
 pub(super) fn bind(work: &Work) -> Vec<MySqlValue> {

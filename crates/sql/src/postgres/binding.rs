@@ -20,14 +20,17 @@ pub(super) struct Types {
     pub chosen: Vec<Oid>,
     /// What each value is in itself; text has no type of its own.
     own: Vec<Oid>,
-    /// The same, with text that spells a number taken for one.
+    /// The same, with text in arithmetic taken for the number that it spells.
+    operands: Vec<Oid>,
+    /// The same, with all text taken for a number that loses nothing of its spelling.
     numeric: Vec<Oid>,
     offers: usize,
 }
 
 impl Types {
     pub fn new(work: &Work) -> Self {
-        let mut types = Types { chosen: Vec::new(), own: Vec::new(), numeric: Vec::new(), offers: 1 };
+        let mut types =
+            Types { chosen: Vec::new(), own: Vec::new(), operands: Vec::new(), numeric: Vec::new(), offers: 1 };
         for (parameter, value) in work.statement.parameters.iter().zip(&work.values) {
             let own = match value {
                 Value::Integer(number) => number_type(&number.to_string()),
@@ -38,7 +41,14 @@ impl Types {
             };
             types.chosen.push(if parameter.place == Place::Operand { own } else { INFERRED });
             types.own.push(own);
-            types.numeric.push(if let Value::Text(text) = value { number_type(text) } else { own });
+            types.operands.push(match value {
+                Value::Text(text) if parameter.place == Place::Operand => number_type(text),
+                _ => own,
+            });
+            types.numeric.push(match value {
+                Value::Text(text) if prints_back(text) => number_type(text),
+                _ => own,
+            });
         }
         types
     }
@@ -57,7 +67,7 @@ impl Types {
             true
         } else {
             TYPE_ERRORS.contains(&error.code.as_str())
-                && (fill(&mut self.chosen, &self.own) || fill(&mut self.chosen, &self.numeric))
+                && [&self.own, &self.operands, &self.numeric].into_iter().any(|types| fill(&mut self.chosen, types))
         }
     }
 }
@@ -73,6 +83,15 @@ fn number_type(text: &str) -> Oid {
     } else {
         INFERRED
     }
+}
+
+/// Whether the server would write this number the same way. `007` may be on its way into a text column.
+fn prints_back(text: &str) -> bool {
+    let unsigned = text.strip_prefix('-').filter(|rest| rest.contains(|digit| matches!(digit, '1'..='9')));
+    let unsigned = unsigned.unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|digit| digit.is_ascii_digit());
+    is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'))
 }
 
 fn fill(chosen: &mut [Oid], with: &[Oid]) -> bool {

@@ -39,6 +39,8 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (ALL, "SELECT count(*) FROM t HAVING count(*) > {{two}}", "3"),
     (ALL, "SELECT n FROM t WHERE n * {{half}} = 1", "2"),
     (ALL, "SELECT count(*) FROM t HAVING avg(n) > {{price}}", "3"),
+    (ALL, "SELECT n FROM t WHERE s = {{two}} AND n < {{two}} * {{two}}", "3"),
+    (ALL, "SELECT {{code}} FROM t WHERE n - 1 < {{half}}", "007"),
     (ALL, "SELECT {{large}} + 1", "9007199254740994"),
     (ALL, "SELECT n FROM t WHERE n - 1 < {{half}}", "1"),
     (ALL, "SELECT {{run}} + {{run}}, {{two}} * {{two}}, -{{run}}", "4|4|-2"),
