@@ -4,11 +4,13 @@
 //! the agent, which knows the database, splits with [`parse_sql`].
 
 mod error;
+mod http;
 mod placeholder;
 mod sql;
 mod value;
 
 pub use error::Error;
+pub use http::{HttpCall, HttpError, check_http, render_http};
 pub use placeholder::{Placeholder, placeholders};
-pub use sql::{Dialect, Effect, Parameter, Place, Statement, check_sql, parse_sql};
+pub use sql::{Dialect, Effect, Parameter, Place, Statement, check_once, check_once_in, check_sql, parse_sql};
 pub use value::{BUILT_IN, Value};

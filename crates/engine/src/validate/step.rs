@@ -2,7 +2,7 @@
 
 use prost::Message;
 use quoron_proto::v1::{Step, Task};
-use quoron_template::{BUILT_IN, check_sql};
+use quoron_template::{BUILT_IN, check_http, check_sql};
 
 use super::{Report, is_variable_name};
 use crate::limits::{MAX_DURATION, MAX_NAME_CHARS, MAX_SECRETS, MAX_STEP_BYTES};
@@ -46,8 +46,13 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
     let is_known = |name: &str| {
         BUILT_IN.contains(&name) || task.params.contains_key(name) || step.secrets.iter().any(|secret| secret == name)
     };
-    match kind {
-        "sql" => sql(step, &is_known, report),
+    match (kind, &step.http) {
+        (_, Some(http)) => {
+            for error in check_http(http, &is_known) {
+                report.add(&format!("http.{}", error.field), error.problem);
+            }
+        }
+        ("sql", _) => sql(step, &is_known, report),
         _ => process(step, report),
     }
 }
@@ -68,7 +73,8 @@ fn secrets(step: &Step, task: &Task, report: &mut Report) {
 
 fn sql(step: &Step, is_known: &dyn Fn(&str) -> bool, report: &mut Report) {
     report.no_nul("sql", &step.sql);
-    if let Err(error) = check_sql(&step.sql, is_known) {
+    let check_once = || if step.once { quoron_template::check_once(&step.sql) } else { Ok(()) };
+    if let Err(error) = check_sql(&step.sql, is_known).and_then(|()| check_once()) {
         report.add("sql", error.to_string());
     }
     if step.datasource.contains(':') {
