@@ -27,6 +27,8 @@ pub enum Error {
     Unknown { name: String, line: usize },
     #[error("line {line}: nothing is bound to {marker}; write a {{{{name}}}} placeholder instead")]
     NativeMarker { marker: String, line: usize },
+    #[error("line {line}: this {command} statement does not go with `once`: it {problem}")]
+    NotOnce { command: String, problem: &'static str, line: usize },
     /// The dialect cannot read the script at all.
     #[error("line {line}: {problem}")]
     Unreadable { problem: &'static str, line: usize },

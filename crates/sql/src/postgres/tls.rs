@@ -45,10 +45,7 @@ impl Tls {
             Some("verify-full") => Mode::VerifyFull,
             Some(_) => return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()),
         };
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but it is the provider that we build with"
-        )]
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the one provider in the build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let mut verifier = Verifier { mode, roots: RootCertStore::empty(), pinned: Vec::new(), algorithms };

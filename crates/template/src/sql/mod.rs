@@ -3,10 +3,12 @@
 
 mod effect;
 mod lexer;
+mod once;
 mod splitter;
 mod statement;
 
 pub use effect::Effect;
+pub use once::{check_once, check_once_in};
 pub use statement::{Parameter, Place, Statement};
 
 use crate::Error;

@@ -1,6 +1,7 @@
 use std::ops::Range;
 
 use super::lexer::{Kind, Token, is_at, is_before};
+use super::splitter::Splitter;
 use super::{Dialect, Effect, effect};
 use crate::error::line_at;
 use crate::{Error, placeholders};
@@ -39,6 +40,11 @@ pub enum Place {
 }
 
 impl<'a> Statement<'a> {
+    /// Reads the first statement of `text`, with none of the rules for whole scripts.
+    pub fn parse(text: &'a str, dialect: Dialect, is_known: &dyn Fn(&str) -> bool) -> Result<Self, Error> {
+        Statement::new(text, Splitter::new(text, dialect).next_statement()?.ok_or(Error::Empty)?, dialect, is_known)
+    }
+
     pub(super) fn new(
         script: &'a str,
         tokens: &[Token<'a>],
