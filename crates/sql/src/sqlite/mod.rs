@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quoron_template::{Dialect, Value};
+use quoron_template::{Dialect, Place, Value};
 use rusqlite::types::{Value as SqliteValue, ValueRef};
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 use tokio::task::spawn_blocking;
@@ -128,7 +128,8 @@ impl Session for SqliteSession {
 
     async fn run(&mut self, work: Work<'_>, capture: &mut Capture) -> Result<(), Failure> {
         let (command, text) = (work.statement.command.clone(), work.statement.render(|_| "?".into()));
-        let values: Vec<_> = work.values.into_iter().map(bind).collect();
+        let places = work.statement.parameters.iter().map(|parameter| parameter.place);
+        let values: Vec<_> = work.values.into_iter().zip(places).map(bind).collect();
         let (connection, shared, gate) = (self.connection.take(), self.shared.clone(), self.gate.clone());
         let empty = capture.fresh();
         let mut running = spawn_blocking(move || -> Result<_, Failure> {
@@ -255,8 +256,8 @@ fn run_once(
 }
 
 /// To SQLite any text is greater than any number, so `count(*) > '5'` is never true. Text is therefore bound as a
-/// number if that number reads as the very same text.
-fn bind(value: &Value) -> SqliteValue {
+/// number if that number reads as the very same text, or if it is a threshold with a decimal point, like `1.50`.
+fn bind((value, place): (&Value, Place)) -> SqliteValue {
     /// SQLite prints other fractions rounded, or with an exponent.
     fn prints_back(number: f64, text: &str) -> bool {
         text.len() <= 16 && number.is_finite() && number.abs() >= 0.001 && number.to_string() == text
@@ -270,6 +271,7 @@ fn bind(value: &Value) -> SqliteValue {
         Some(text) => match (text.parse::<i64>(), text.parse::<f64>()) {
             (Ok(number), _) if number.to_string() == text => SqliteValue::Integer(number),
             (_, Ok(number)) if prints_back(number, &text) => SqliteValue::Real(number),
+            (_, Ok(number)) if place == Place::Threshold && text.contains('.') => SqliteValue::Real(number),
             _ => SqliteValue::Text(text),
         },
     }

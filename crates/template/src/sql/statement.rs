@@ -36,6 +36,8 @@ pub enum Place {
     RowCount,
     /// In arithmetic, or before `IS` or `AT TIME ZONE`, where its neighbours do not tell its type.
     Operand,
+    /// Beside `<`, `>`, `<=` or `>=`, or an end of `BETWEEN`.
+    Threshold,
     Other,
 }
 
@@ -104,6 +106,13 @@ fn place(tokens: &[Token], index: usize) -> Place {
         Place::RowCount
     } else if before(1, ARITHMETIC) || is_at(tokens, index + 1, ARITHMETIC) || is_at(tokens, index + 1, &["IS", "AT"]) {
         Place::Operand
+    } else if (before(1, &[">"]) && !before(2, &["<", "-", ">"]))
+        || before(1, &["<", "BETWEEN"])
+        || (before(1, &["="]) && before(2, &["<", ">"]))
+        || (before(1, &["AND"]) && before(3, &["BETWEEN"]))
+        || (is_at(tokens, index + 1, &["<", ">"]) && !is_at(tokens, index + 2, &[">"]))
+    {
+        Place::Threshold
     } else {
         Place::Other
     }
