@@ -4,6 +4,7 @@ use quoron_proto::agent::Profile;
 use quoron_proto::time::proto_duration;
 use tokio_util::sync::CancellationToken;
 
+use crate::archive::Archive;
 use crate::folder::{Folder, random_id};
 use crate::outbox::Outbox;
 use crate::session::Session;
@@ -27,6 +28,9 @@ impl Agent {
             .map_err(|error| Error::Config(error.to_string()))?;
         let Folder { lock, instance } = Folder::open(&config.data_dir).await?;
         let outbox = Outbox::open(config.data_dir.join("reports"))?;
+        let output_folder = config.data_dir.join("output");
+        let archive =
+            Archive::open(output_folder.clone(), config.output_budget_bytes).map_err(Error::file(&output_folder))?;
         let keepers = Keepers::start(lock, config.cgroups).await.map_err(Error::Watchdog)?;
         let profile = Profile {
             name: config.name.clone(),
@@ -40,7 +44,7 @@ impl Agent {
             step_kinds: config.step_kinds.clone(),
             dedicated: config.dedicated,
         };
-        let executor = Arc::new(Executor::new(&config, keepers, datasources));
+        let executor = Arc::new(Executor::new(&config, keepers, datasources, archive));
         Ok(Agent { config, profile, executor, outbox })
     }
 

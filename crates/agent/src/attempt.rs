@@ -54,14 +54,17 @@ impl Attempt {
         let fence = self.assignment.fence;
         let step_count = self.assignment.task.as_ref().map_or(0, |task| task.steps.len());
         let mut unacknowledged_since = Moment::now();
+        let mut spent = Duration::ZERO;
         for number in self.assignment.first_step..=u32::MAX {
             let job = Job::new(&self.assignment, number);
-            let mut guard = Guard::new(self.tenure.clone(), self.standing.clone());
+            let mut guard = Guard::new(self.tenure.clone(), self.standing.clone(), job.limits(spent));
             let result = match guard.obstacle() {
                 Some(interruption) => job.result(interruption.result()),
                 None => self.executor.execute(&job, &mut guard).await,
             };
-            let is_last = result.state() != StepState::Succeeded || number as usize >= step_count;
+            spent += guard.timer.elapsed();
+            let is_last =
+                self.assignment.cleanup || result.state() != StepState::Succeeded || number as usize >= step_count;
             let _ = self.reports.send(Report { fence, result: Some(result) });
             if is_last {
                 break;

@@ -21,6 +21,10 @@ impl Moment {
         Self { nanoseconds: self.nanoseconds.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)) }
     }
 
+    pub fn elapsed(self) -> Duration {
+        Duration::from_nanos(Self::now().nanoseconds.saturating_sub(self.nanoseconds))
+    }
+
     pub fn has_come(self) -> bool {
         self <= Self::now()
     }

@@ -1,11 +1,15 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
+
+use quoron_proto::STEP_KINDS;
 
 use crate::Error;
 
 const MIN_LEASE: Duration = Duration::from_secs(1);
 const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_LABELS: usize = 64;
+const MAX_LABEL_BYTES: usize = 256;
 
 /// An agent's settings. They hold credentials, and so are not `Debug`.
 #[derive(Clone)]
@@ -30,11 +34,13 @@ pub struct Config {
     pub cgroups: bool,
     /// Agents with the same host are taken to see the same local files.
     pub host: String,
+    /// What a task's `agent_labels` is matched with.
     pub labels: BTreeMap<String, String>,
     /// Values by name, in any case.
     pub secrets: BTreeMap<String, String>,
     /// Of `quoron_proto::STEP_KINDS`. Empty: all.
     pub step_kinds: Vec<String>,
+    /// Whether it takes only scheduled work that is addressed to it.
     pub dedicated: bool,
     /// For the whole output of all steps together.
     pub output_budget_bytes: u64,
@@ -71,9 +77,62 @@ impl Config {
             "the agent's kill_grace and stop_wait must be at most 24h".to_owned()
         } else if self.max_connections == 0 {
             "the agent's max_connections must be at least 1".to_owned()
+        } else if let Some(kind) = self.step_kinds.iter().find(|kind| !STEP_KINDS.contains(&kind.as_str())) {
+            format!("{kind:?} is not a kind of step; the kinds are {}", STEP_KINDS.join(", "))
         } else {
-            return Ok(());
+            return self.check_labels().and_then(|()| self.check_secrets()).map_err(Error::Config);
         };
         Err(Error::Config(problem))
     }
+
+    fn check_labels(&self) -> Result<(), String> {
+        if self.labels.len() > MAX_LABELS {
+            return Err(format!("an agent has at most {MAX_LABELS} labels, not {}", self.labels.len()));
+        }
+        for (key, value) in &self.labels {
+            if key.len().max(value.len()) > MAX_LABEL_BYTES {
+                return Err(format!("the agent's label {key:?} has a name or value of over {MAX_LABEL_BYTES} bytes"));
+            }
+            if key.is_empty() || !is_label_text(key) || !is_label_text(value) {
+                let label = format!("{key}={value}");
+                return Err(format!(
+                    "no task could ask for the agent's label {label:?}; use letters, digits, inner spaces and _-/.:@+"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_secrets(&self) -> Result<(), String> {
+        let mut seen = BTreeSet::new();
+        for (name, value) in &self.secrets {
+            if !is_variable_name(name) {
+                // The text is not repeated: it may be the secret itself.
+                return Err("a secret's name takes ASCII letters, digits and `_`, and no digit first".to_owned());
+            }
+            if !seen.insert(name.to_ascii_lowercase()) {
+                return Err(format!("the secret {name:?} is given twice: letter case does not tell names apart"));
+            }
+            if value.contains('\0') {
+                return Err(format!("the secret {name:?} holds a NUL byte, which no variable can carry"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The values that no result may show, besides the datasources' passwords.
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = &String> {
+        self.hidden.iter().chain(self.secrets.values())
+    }
+}
+
+/// The leader's rule for `agent_labels`.
+fn is_label_text(text: &str) -> bool {
+    let is_allowed = |letter| unicode_ident::is_xid_continue(letter) || "-/.:@+ ".contains(letter);
+    text.trim() == text && text.chars().all(is_allowed)
+}
+
+fn is_variable_name(name: &str) -> bool {
+    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    is_word && name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
 }

@@ -4,6 +4,7 @@
 //! `watchdog` is the code of the separate processes that keep steps from outliving the agent or its lease.
 
 mod agent;
+mod archive;
 mod attempt;
 mod clock;
 mod config;

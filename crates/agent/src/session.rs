@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use quoron_proto::agent::attach_request::Message as Request;
 use quoron_proto::agent::attach_response::Message as Response;
-use quoron_proto::agent::{Acknowledgement, Assignment, Hello, OutputPiece, Profile, Report, Retire};
+use quoron_proto::agent::{Acknowledgement, Assignment, Hello, OutputPiece, OutputRequest, Profile, Report, Retire};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -48,6 +48,8 @@ pub struct Session {
     standings: HashMap<u64, watch::Sender<Standing>>,
     ended: BTreeSet<u64>,
     attempts: JoinSet<u64>,
+    /// Answers in the making. They go with the link, as another leader numbers its requests anew.
+    pieces: JoinSet<OutputPiece>,
     report_sender: mpsc::UnboundedSender<Report>,
     reports: mpsc::UnboundedReceiver<Report>,
 }
@@ -74,6 +76,7 @@ impl Session {
             standings: HashMap::new(),
             ended: BTreeSet::new(),
             attempts: JoinSet::new(),
+            pieces: JoinSet::new(),
             report_sender,
             reports,
         }
@@ -93,6 +96,7 @@ impl Session {
                     Event::Received(response) => self.receive(response),
                     Event::Ended => self.hang_up(Hangup::Ended),
                 },
+                Some(Ok(piece)) = self.pieces.join_next() => self.line.send(Request::OutputPiece(piece)),
                 () = alarm.reached() => {
                     if self.line.answer_due(self.outbox.waiting_since()).has_come() {
                         self.hang_up(Hangup::Unanswered);
@@ -157,6 +161,7 @@ impl Session {
 
     fn hang_up(&mut self, reason: Hangup) {
         self.early.clear();
+        self.pieces = JoinSet::new();
         self.line.hang_up(reason);
     }
 
@@ -172,10 +177,7 @@ impl Session {
             }
             Response::Assignment(assignment) => drop(self.early.insert(assignment.fence, assignment)),
             Response::Acknowledgement(acknowledgement) => self.take_acknowledgement(acknowledgement),
-            Response::OutputRequest(asked) => {
-                let nothing = OutputPiece { request: asked.request, offset: asked.offset, last: true, ..Default::default() };
-                self.line.send(Request::OutputPiece(nothing));
-            }
+            Response::OutputRequest(asked) => self.look_up_output(asked),
             Response::Stop(stop) => self.stop(stop.fence),
             Response::Rejection(rejection) => {
                 tracing::error!(reason = rejection.message, "the leader refuses this agent");
@@ -183,6 +185,12 @@ impl Session {
             }
         }
         self.heard.send_replace(Moment::now());
+    }
+
+    fn look_up_output(&mut self, mut asked: OutputRequest) {
+        let is_assigned = self.standings.contains_key(&asked.fence) || self.early.contains_key(&asked.fence);
+        asked.wait &= !self.ended.contains(&asked.fence);
+        self.pieces.spawn(self.executor.archive.clone().answer(asked, is_assigned));
     }
 
     fn take_grant(&mut self, sequence: u64) {
@@ -225,7 +233,7 @@ impl Session {
         let (sender, standing) = watch::channel(standing);
         self.standings.insert(fence, sender);
         let attempt = Attempt {
-            tenure: self.lease.tenure(assignment.bound),
+            tenure: self.lease.tenure(&assignment),
             assignment,
             executor: self.executor.clone(),
             standing,

@@ -1,23 +1,37 @@
 //! Executes one step, of any kind.
 
+mod diagnosis;
 mod guard;
+mod http;
 mod mask;
+mod offer;
 mod output;
 mod process;
 mod sql;
+mod timer;
+mod traces;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::Utc;
 use quoron_proto::agent::Assignment;
-use quoron_proto::time::timestamp;
+use quoron_proto::time::{date_time, timestamp};
 use quoron_proto::v1::{Step, StepResult, StepState};
 use quoron_sql::Datasources;
+use quoron_template::Value;
 
+use diagnosis::{MAX_DIAGNOSIS_BYTES, clip};
 pub use guard::{Guard, Interruption};
 use mask::Secrets;
+use offer::{Kind, Offer, StepSecrets};
 use output::Output;
 use process::Processes;
+use timer::Limits;
 
 use crate::Config;
+use crate::archive::{Archive, Key};
 use crate::watchdog::Keepers;
 
 /// A step, and the attempt that it belongs to.
@@ -38,6 +52,32 @@ impl<'a> Job<'a> {
         self.assignment.task.as_ref()?.steps.get(self.number.checked_sub(1)? as usize)
     }
 
+    /// `spent` is what the attempt's earlier steps took.
+    pub fn limits(&self, spent: Duration) -> Limits {
+        match (&self.assignment.task, self.step()) {
+            _ if self.assignment.cleanup => Limits::CLEANUP,
+            (Some(task), Some(step)) => Limits::new(task, step, spent),
+            _ => Limits::default(),
+        }
+    }
+
+    /// What `{{name}}` stands for.
+    fn values(&self, secrets: &StepSecrets) -> BTreeMap<String, Value> {
+        let assignment = self.assignment;
+        let time = |time: Option<_>| time.and_then(date_time).map_or(Value::Null, Value::Time);
+        let built_in = [
+            ("scheduled_time", time(assignment.scheduled_time)),
+            ("scheduled_date", Value::Date(assignment.scheduled_date.clone())),
+            ("last_success_time", time(assignment.last_success_time)),
+            ("task", Value::Text(self.task_name.to_owned())),
+            ("run", Value::Integer(assignment.number.cast_signed())),
+            ("attempt", Value::Integer(assignment.attempt.into())),
+        ];
+        let params = assignment.params.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let texts = params.chain(secrets.iter().copied()).map(|(name, value)| (name, Value::Text(value.to_owned())));
+        texts.chain(built_in).map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
     /// Marks a result as this step's.
     pub fn result(&self, result: StepResult) -> StepResult {
         let (state, error) = (result.state(), &result.error);
@@ -47,45 +87,91 @@ impl<'a> Job<'a> {
 }
 
 pub struct Executor {
+    pub archive: Archive,
     processes: Processes,
     datasources: Datasources,
-    secrets: Secrets,
+    http: quoron_http::Client,
+    offer: Offer,
+    secrets: Arc<Secrets>,
 }
 
 impl Executor {
-    pub fn new(config: &Config, keepers: Keepers, datasources: Datasources) -> Self {
-        let secrets = Secrets::new(config.hidden.iter().cloned().chain(datasources.passwords()));
-        Self { processes: Processes::new(config, keepers), datasources, secrets }
+    pub fn new(config: &Config, keepers: Keepers, datasources: Datasources, archive: Archive) -> Self {
+        let credentials = config.credentials().flat_map(|value| traces::spellings(value));
+        let secrets = Arc::new(Secrets::new(credentials.chain(datasources.passwords())));
+        let (http, offer) = (quoron_http::Client::new(), Offer::new(config));
+        Self { archive, processes: Processes::new(config, keepers, secrets.clone()), datasources, http, offer, secrets }
     }
 
     /// Returns only when nothing of the step is left.
     pub async fn execute(&self, job: &Job<'_>, guard: &mut Guard) -> StepResult {
         tracing::info!(step_id = job.id, attempt = job.assignment.attempt, "step started");
         let began = Utc::now();
-        let mut output = Output::new(&self.secrets);
+        let recording = self.archive.record(Key::new(&job.assignment.run_id, job.assignment.fence, job.number));
+        let (pace, mut output) = (recording.pace(), Output::new(&self.secrets, recording));
         let mut result = match job.step() {
-            Some(step) if !step.sql.is_empty() => sql::execute(&self.datasources, job, step, guard, &mut output).await,
-            Some(step) if !step.shell.is_empty() || !step.exec.is_empty() => {
-                self.processes.execute(job, step, guard, &mut output).await
-            }
-            Some(_) => failed("this agent does not know the step's kind; it may need an upgrade"),
+            Some(step) => pace.drive(self.perform(job, step, guard, &mut output)).await,
             None => failed(format!("the task has no step {}", job.number)),
         };
-        result.start_time.get_or_insert(timestamp(began));
+        // A step that was stopped while it waited has not started, and so leaves nothing to clean up.
+        let was_stopped = !matches!(result.state(), StepState::Succeeded | StepState::Failed);
+        result.start_time = guard.timer.start_time().or((!was_stopped).then_some(began)).map(timestamp);
         result.end_time.get_or_insert_with(|| timestamp(Utc::now()));
-        (result.output, result.output_bytes) = output.finish();
-        self.secrets.mask_text(&mut result.error);
-        for statement in &mut result.statements {
-            let values = statement.rows.iter_mut().flat_map(|row| &mut row.values);
-            let texts = values.chain(&mut statement.notices).chain(&mut statement.columns);
-            texts.for_each(|text| self.secrets.mask_text(text));
+        output.finish(&mut result);
+        texts(&mut result).for_each(|text| self.secrets.mask_text(text));
+        if result.state() != StepState::TimedOut {
+            result.diagnosis.clear();
         }
+        clip(&mut result.diagnosis, MAX_DIAGNOSIS_BYTES);
         job.result(result)
     }
 
+    async fn perform(&self, job: &Job<'_>, step: &Step, guard: &mut Guard, output: &mut Output<'_>) -> StepResult {
+        let (kind, secrets) = match self.offer.admit(step) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return failed(refusal),
+        };
+        match kind {
+            _ if job.assignment.cleanup => self.clean_up(job, step, &secrets, guard, output).await,
+            Kind::Shell | Kind::Exec => self.processes.execute(job, step, &secrets, guard, output).await,
+            Kind::Sql => sql::execute(&self.datasources, job, step, &secrets, guard, output).await,
+            Kind::Http(request) => http::execute(&self.http, job, request, &secrets, guard, output).await,
+        }
+    }
+
+    async fn clean_up(
+        &self,
+        job: &Job<'_>,
+        step: &Step,
+        secrets: &StepSecrets<'_>,
+        guard: &mut Guard,
+        output: &mut Output<'_>,
+    ) -> StepResult {
+        guard.timer.begin();
+        let mut result = succeeded();
+        if !step.sql.is_empty() {
+            result = sql::execute(&self.datasources, job, step, secrets, guard, output).await;
+        }
+        if result.state() == StepState::Succeeded && !step.on_stop.is_empty() {
+            let script = Step { shell: step.on_stop.clone(), ..step.clone() };
+            result = self.processes.execute(job, &script, secrets, guard, output).await;
+        }
+        result
+    }
+
     pub async fn close(&self) {
+        self.archive.close().await;
         self.processes.keepers.close().await;
     }
+}
+
+/// All but the output that could hold a secret.
+fn texts(result: &mut StepResult) -> impl Iterator<Item = &mut String> {
+    let of_statements = result.statements.iter_mut().flat_map(|statement| {
+        let values = statement.rows.iter_mut().flat_map(|row| &mut row.values);
+        values.chain(&mut statement.notices).chain(&mut statement.columns)
+    });
+    of_statements.chain([&mut result.error, &mut result.diagnosis])
 }
 
 fn ended(state: StepState, error: impl Into<String>) -> StepResult {

@@ -4,16 +4,23 @@ use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::SecondsFormat;
+use futures::FutureExt;
+use futures::future::{Fuse, FusedFuture};
 use nix::sys::signal::Signal;
 use nix::unistd::{self, User};
 use quoron_proto::time::{date_time, proto_duration};
 use quoron_proto::v1::{Step, StepResult};
 
+use super::diagnosis::process_tree;
+use super::mask::Secrets;
+use super::offer::StepSecrets;
 use super::output::Output;
 use super::{Guard, Interruption, Job, failed, succeeded};
 use crate::Config;
@@ -29,23 +36,38 @@ pub struct Processes {
     kill_grace: Duration,
     inherited: Vec<Variable>,
     path: Bytes,
+    hidden: Arc<Secrets>,
+}
+
+/// Why the agent stopped a step, if it did.
+#[derive(Default)]
+struct Stopping {
+    reason: Option<Interruption>,
+    diagnosis: String,
 }
 
 impl Processes {
-    pub fn new(config: &Config, keepers: Keepers) -> Self {
-        let credentials = || config.hidden.iter().chain(config.datasources.values()).filter(|text| !text.is_empty());
+    pub fn new(config: &Config, keepers: Keepers, hidden: Arc<Secrets>) -> Self {
+        let credentials = || config.credentials().chain(config.datasources.values()).filter(|text| !text.is_empty());
         let inherited = std::env::vars_os()
             .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"QUORON_"))
             .filter(|(_, value)| credentials().all(|credential| value != credential.as_str()))
             .map(|(name, value)| variable(name, value))
             .collect();
         let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()).into_vec().into();
-        Self { keepers, kill_grace: config.kill_grace, inherited, path }
+        Self { keepers, kill_grace: config.kill_grace, inherited, path, hidden }
     }
 
-    pub async fn execute(&self, job: &Job<'_>, step: &Step, guard: &mut Guard, output: &mut Output<'_>) -> StepResult {
+    pub async fn execute(
+        &self,
+        job: &Job<'_>,
+        step: &Step,
+        secrets: &StepSecrets<'_>,
+        guard: &mut Guard,
+        output: &mut Output<'_>,
+    ) -> StepResult {
         let ready = async {
-            let launch = self.describe(job, step).await?;
+            let launch = self.describe(job, step, secrets).await?;
             let keeper = self.keepers.take().await.map_err(|error| format!("cannot start a process: {error}"))?;
             Ok::<_, String>((launch, keeper))
         };
@@ -61,15 +83,18 @@ impl Processes {
             self.keepers.put_back(keeper);
             return interruption.result();
         }
-        let mut interruption = None;
-        let Some(ended) = self.follow(&mut keeper, launch, guard, output, &mut interruption).await else {
+        let mut stopping = Stopping::default();
+        let Some(ended) = self.follow(&mut keeper, launch, guard, output, &mut stopping).await else {
             keeper.clear_remains().await;
-            return interruption.unwrap_or(Interruption::WatchdogDied).result();
+            return StepResult {
+                diagnosis: stopping.diagnosis,
+                ..stopping.reason.unwrap_or(Interruption::WatchdogDied).result()
+            };
         };
         if !ended.keeper_retires {
             self.keepers.put_back(keeper);
         }
-        result(ended, interruption)
+        StepResult { diagnosis: stopping.diagnosis, ..result(ended, stopping.reason) }
     }
 
     /// Returns `None` if the keeper dies.
@@ -79,27 +104,42 @@ impl Processes {
         launch: Launch,
         guard: &mut Guard,
         output: &mut Output<'_>,
-        interruption: &mut Option<Interruption>,
+        stopping: &mut Stopping,
     ) -> Option<Ended> {
         let mut tenure = guard.tenure.clone();
+        guard.timer.begin();
         keeper.send(Order::Launch(Box::new(Launch { deadline: tenure.deadline().nanoseconds, ..launch }))).await;
+        let mut diagnosing = pin!(Fuse::terminated());
+        let stop = || Order::Stop(proto_duration(self.kill_grace));
         loop {
             tokio::select! {
                 news = keeper.receive() => match news? {
-                    News::Output(piece) => output.write(&piece),
+                    News::Output(piece) => {
+                        output.write(&piece);
+                        guard.timer.note_output();
+                    }
                     News::Ended(ended) => return Some(ended),
                     News::Ready(_) => {}
                 },
                 () = tenure.changed() => keeper.send(Order::Deadline(tenure.deadline().nanoseconds)).await,
-                reason = guard.stopped(), if interruption.is_none() => {
-                    *interruption = Some(reason);
-                    keeper.send(Order::Stop(proto_duration(self.kill_grace))).await;
+                reason = guard.stopped(), if stopping.reason.is_none() => {
+                    stopping.reason = Some(reason);
+                    match reason {
+                        Interruption::TimedOut(_) => {
+                            diagnosing.set(process_tree(keeper.process(), self.hidden.clone()).fuse());
+                        }
+                        _ => keeper.send(stop()).await,
+                    }
+                }
+                diagnosis = &mut diagnosing, if !diagnosing.is_terminated() => {
+                    stopping.diagnosis = diagnosis;
+                    keeper.send(stop()).await;
                 }
             }
         }
     }
 
-    async fn describe(&self, job: &Job<'_>, step: &Step) -> Result<Launch, String> {
+    async fn describe(&self, job: &Job<'_>, step: &Step, secrets: &StepSecrets<'_>) -> Result<Launch, String> {
         let mut launch = Launch {
             arguments: if step.shell.is_empty() { step.exec.clone() } else { bash_arguments(&step.shell) },
             search_path: match step.env.get("PATH") {
@@ -123,6 +163,7 @@ impl Processes {
             launch.environment.extend(std::path::absolute(&step.workdir).map(|folder| variable("PWD", folder)));
         }
         launch.environment.extend(step.env.iter().map(|(name, value)| variable(name, value)));
+        launch.environment.extend(secrets.iter().map(|(name, value)| variable(name, value)));
         launch.environment.extend(run_variables(job));
         Ok(launch)
     }
@@ -198,7 +239,6 @@ fn result(ended: Ended, interruption: Option<Interruption>) -> StepResult {
     };
     StepResult {
         exit_code: status.and_then(|status| status.code()),
-        start_time: ended.start_time,
         end_time: ended.end_time,
         cpu_time: status.map(|_| proto_duration(Duration::from_micros(ended.cpu_microseconds))),
         peak_memory_bytes: ended.peak_memory_bytes,

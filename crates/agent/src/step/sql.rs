@@ -1,74 +1,75 @@
 //! `sql` steps.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use quoron_proto::time::date_time;
 use quoron_proto::v1::{Step, StepResult};
-use quoron_sql::{Datasources, End, Request};
-use quoron_template::Value;
+use quoron_sql::{Datasources, End, Once, Request};
 use tokio_util::sync::CancellationToken;
 
+use super::offer::StepSecrets;
 use super::output::Output;
-use super::{Guard, Interruption, Job, failed, succeeded};
+use super::traces::mask_stumps;
+use super::{Guard, Interruption, Job, failed, succeeded, texts};
 
 const DEFAULT_DATASOURCE: &str = "default";
 
+/// For a clean-up this runs no script, but ends the session that the step left behind.
 pub async fn execute(
     datasources: &Datasources,
     job: &Job<'_>,
     step: &Step,
+    secrets: &StepSecrets<'_>,
     guard: &mut Guard,
     output: &mut Output<'_>,
 ) -> StepResult {
-    let (values, cancel, output) = (values(job), CancellationToken::new(), Mutex::new(output));
-    let (tenure, mut watched_tenure) = (guard.tenure.clone(), guard.tenure.clone());
+    let (values, cancel, output) = (job.values(secrets), CancellationToken::new(), Mutex::new(output));
+    let (tenure, timer) = (guard.tenure.clone(), guard.timer.clone());
+    let (assignment, interruption) = (job.assignment, OnceLock::new());
     let request = Request {
         datasource: if step.datasource.is_empty() { DEFAULT_DATASOURCE } else { &step.datasource },
         script: &step.sql,
         values: &values,
         step_id: &job.id,
-        lock_name: &job.assignment.lock_name,
-        fence: job.assignment.fence,
+        lock_name: &assignment.lock_name,
+        fence: assignment.fence,
         cancel: &cancel,
         permitted: &|| tenure.holds(),
-        output: &|piece| output.lock().write(piece),
-        once: None,
-        began: &|| {},
-        diagnose: &|| false,
+        output: &|piece| {
+            output.lock().write(mask_stumps(&String::from_utf8_lossy(piece), secrets).as_bytes());
+            timer.note_output();
+        },
+        once: step.once.then_some(Once {
+            run_id: &assignment.run_id,
+            step: job.number,
+            scope: &assignment.marker_scope,
+            number: assignment.number,
+            oldest_retryable_number: assignment.oldest_retryable_number,
+        }),
+        began: &|| timer.begin(),
+        diagnose: &|| matches!(interruption.get(), Some(Interruption::TimedOut(_))),
     };
-    let mut execution = pin!(datasources.execute(request));
-    // With no order to stop, only the lease can have stopped it.
-    let mut interruption = Interruption::LeaseRanOut;
-    let outcome = loop {
-        tokio::select! {
-            biased;
-            outcome = &mut execution => break outcome,
-            reason = guard.stopped(), if !cancel.is_cancelled() => interruption = reason,
-            () = watched_tenure.ended(), if !cancel.is_cancelled() => {}
+    let mut execution = pin!(async {
+        if assignment.cleanup { datasources.end_leftover(request).await } else { datasources.execute(request).await }
+    });
+    let outcome = tokio::select! {
+        biased;
+        outcome = &mut execution => outcome,
+        reason = guard.stopped_or_lost() => {
+            interruption.get_or_init(|| reason);
+            cancel.cancel();
+            execution.await
         }
-        cancel.cancel();
     };
     let result = match outcome.end {
         End::Succeeded => succeeded(),
         End::Failed(error) => failed(error),
-        End::Stopped => interruption.result(),
+        // With no order to stop, only the lease can have stopped it.
+        End::Stopped => interruption.get().unwrap_or(&Interruption::LeaseRanOut).result(),
     };
-    StepResult { statements: outcome.statements, changes: outcome.changes, ..result }
-}
-
-fn values(job: &Job) -> BTreeMap<String, Value> {
-    let assignment = job.assignment;
-    let time = |time: Option<_>| time.and_then(date_time).map_or(Value::Null, Value::Time);
-    let built_in = [
-        ("scheduled_time", time(assignment.scheduled_time)),
-        ("scheduled_date", Value::Date(assignment.scheduled_date.clone())),
-        ("last_success_time", time(assignment.last_success_time)),
-        ("task", Value::Text(job.task_name.to_owned())),
-        ("run", Value::Integer(assignment.number.cast_signed())),
-        ("attempt", Value::Integer(assignment.attempt.into())),
-    ];
-    let params = assignment.params.iter().map(|(name, value)| (name.clone(), Value::Text(value.clone())));
-    params.chain(built_in.map(|(name, value)| (name.to_owned(), value))).collect()
+    let mut result =
+        StepResult { statements: outcome.statements, changes: outcome.changes, diagnosis: outcome.diagnosis, ..result };
+    texts(&mut result).for_each(|text| *text = mask_stumps(text, secrets));
+    result
 }

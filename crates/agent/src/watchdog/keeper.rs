@@ -42,7 +42,8 @@ pub fn run(post: Post, lifeline: &PipeReader) -> io::Result<()> {
         buffer: vec![0; BUFFER_BYTES],
     };
     let cgroup = keeper.cgroup.as_ref().and_then(|cgroup| cgroup.path.to_str()).map(String::from);
-    keeper.channel.queue(News::Ready(Ready { process: getpid().as_raw_pid(), cgroup }));
+    let birth = super::tree::birth(getpid()).unwrap_or_default();
+    keeper.channel.queue(News::Ready(Ready { process: getpid().as_raw_pid(), cgroup, birth }));
     loop {
         keeper.channel.flush();
         keeper.retires |= keeper.is_abandoned();

@@ -24,7 +24,7 @@ mod pool;
 mod running;
 mod supervisor;
 mod system;
-mod tree;
+pub mod tree;
 pub mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering};

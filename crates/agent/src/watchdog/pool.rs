@@ -57,19 +57,24 @@ impl Keeper {
         FromKeeper::decode(self.socket.next().await?.ok()?.freeze()).ok()?.news
     }
 
+    pub fn process(&self) -> Option<Pid> {
+        Pid::from_raw(self.identity.process)
+    }
+
     fn is_alive(&self) -> bool {
         recv(self.socket.get_ref(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) == Err(Errno::AGAIN)
     }
 
     /// Kills what a dead keeper has left, in case that the watchdog died with it.
     pub async fn clear_remains(self) {
-        let Ready { process, cgroup } = self.identity;
+        let Ready { process, cgroup, birth } = self.identity;
         let clear = move || {
             if let Some(path) = cgroup {
                 Cgroup { path: path.into() }.destroy();
             }
-            let orphans = || Pid::from_raw(process).map(tree::orphans_of_session).filter(|found| !found.is_empty());
-            while let Some(orphans) = orphans() {
+            while let Some(orphans) = Pid::from_raw(process).map(|keeper| tree::orphans_of_session(keeper, birth))
+                && !orphans.is_empty()
+            {
                 tree::signal_trees(orphans, &[Signal::KILL]);
                 std::thread::sleep(KILL_RETRY);
             }

@@ -33,10 +33,16 @@ impl Running {
         if deadline.has_come() {
             return Err(Ended { cause: Cause::Deadline.into(), ..Ended::default() });
         }
-        let record = Ended { start_time: Some(SystemTime::now().into()), ..Ended::default() };
         let (first, output) =
             launch::spawn(&launch).map_err(|launch_error| Ended { launch_error, ..Ended::default() })?;
-        Ok(Self { first, output: Some(output), deadline, kill_at: Moment::NEVER, kill_rounds: 0, record })
+        Ok(Self {
+            first,
+            output: Some(output),
+            deadline,
+            kill_at: Moment::NEVER,
+            kill_rounds: 0,
+            record: Ended::default(),
+        })
     }
 
     pub fn output(&self) -> Option<&PipeReader> {

@@ -11,6 +11,7 @@ struct Status {
     parent: Option<Pid>,
     group: Option<Pid>,
     session: Option<Pid>,
+    birth: u64,
 }
 
 fn parse_id(text: &str) -> Option<Pid> {
@@ -23,7 +24,13 @@ fn status(process: Pid) -> Option<Status> {
     let mut fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
     let is_zombie = fields.next()? == "Z";
     let mut next_id = || fields.next().and_then(parse_id);
-    Some(Status { is_zombie, parent: next_id(), group: next_id(), session: next_id() })
+    let (parent, group, session) = (next_id(), next_id(), next_id());
+    Some(Status { is_zombie, parent, group, session, birth: fields.nth(15)?.parse().ok()? })
+}
+
+/// When a process started, in clock ticks. It tells apart two that had the same id.
+pub fn birth(process: Pid) -> Option<u64> {
+    status(process).map(|status| status.birth)
 }
 
 fn ids_in(folder: &str) -> impl Iterator<Item = Pid> + use<> {
@@ -44,10 +51,10 @@ pub fn children(parent: Pid) -> Vec<Pid> {
     lists.collect::<Vec<_>>().iter().flat_map(|list| list.split_whitespace()).filter_map(parse_id).collect()
 }
 
-/// The live processes in the session of a dead leader.
-pub fn orphans_of_session(leader: Pid) -> Vec<Pid> {
-    // If a live process has the number, the session had emptied and the number was used again.
-    if status(leader).is_some_and(|status| !status.is_zombie) {
+/// The live processes in the session of a leader that is dead or dying.
+pub fn orphans_of_session(leader: Pid, leader_birth: u64) -> Vec<Pid> {
+    // An id is used again only after its session has emptied.
+    if birth(leader).is_some_and(|birth| birth != leader_birth) {
         return Vec::new();
     }
     scan(|status| status.session == Some(leader) && !status.is_zombie)

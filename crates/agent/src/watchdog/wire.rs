@@ -84,6 +84,8 @@ pub struct Ready {
     pub process: i32,
     #[prost(string, optional, tag = "2")]
     pub cgroup: Option<String>,
+    #[prost(uint64, tag = "3")]
+    pub birth: u64,
 }
 
 #[derive(Message)]
@@ -95,8 +97,6 @@ pub struct Ended {
     pub wait_status: Option<i32>,
     #[prost(string, tag = "3")]
     pub launch_error: String,
-    #[prost(message, optional, tag = "4")]
-    pub start_time: Option<prost_types::Timestamp>,
     #[prost(message, optional, tag = "5")]
     pub end_time: Option<prost_types::Timestamp>,
     #[prost(uint64, tag = "6")]

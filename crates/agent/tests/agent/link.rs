@@ -63,7 +63,7 @@ async fn each_step_waits_for_the_last_ones_acknowledgement() {
     assert_eq!(leader.report(1).await.step, 2);
     leader.stop(1);
     let next = leader.finish(1).await;
-    assert_eq!((next.step, next.state()), (3, Cancelled));
+    assert_eq!((next.step, next.state(), next.start_time), (3, Cancelled, None));
 
     leader.assign(attempt);
     assert_eq!(leader.run(2, rig.shell("cat log")).await.output, "1\n2\n");

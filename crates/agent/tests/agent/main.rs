@@ -1,7 +1,11 @@
 //! Real agents and processes against a scripted leader.
 
 mod containment;
+mod killer;
 mod link;
+mod offer;
+mod output;
+mod remote;
 mod rig;
 mod steps;
 
@@ -28,6 +32,9 @@ fn main() {
     // Most tests wait for leases and use little processor time.
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(6);
-    let trials = [steps::all(), link::all(), containment::all()].into_iter().flatten().collect();
+    let trials = [steps::all(), link::all(), containment::all(), killer::all(), offer::all(), output::all(), remote::all()]
+        .into_iter()
+        .flatten()
+        .collect();
     libtest_mimic::run(&arguments, trials).exit();
 }

@@ -189,6 +189,13 @@ impl Leader {
         }
     }
 
+    /// Takes and acknowledges the last report of whichever attempt ends next.
+    pub async fn any_report(&mut self) -> StepResult {
+        let Some(Request::Report(report)) = self.requests.recv().await else { panic!("expected a report") };
+        self.acknowledge(report.fence, u32::MAX, true);
+        report.result.unwrap()
+    }
+
     /// Takes an attempt's last report.
     pub async fn finish(&mut self, fence: u64) -> StepResult {
         let result = self.report(fence).await;
@@ -206,6 +213,19 @@ pub fn assignment(fence: u64, steps: impl Into<Vec<Step>>) -> Assignment {
     let task = Task { name: "etl/load".into(), steps: steps.into(), ..Task::default() };
     let lock_name = format!("lock-{fence}");
     Assignment { fence, task: Some(task), number: 7, attempt: 2, first_step: 1, lock_name, ..Assignment::default() }
+}
+
+pub fn with_task(mut assignment: Assignment, change: impl FnOnce(&mut Task)) -> Assignment {
+    change(assignment.task.as_mut().unwrap());
+    assignment
+}
+
+pub fn sql(script: &str) -> Step {
+    Step { sql: script.into(), ..Step::default() }
+}
+
+pub fn millis(count: u64) -> Option<prost_types::Duration> {
+    Some(quoron_proto::time::proto_duration(Duration::from_millis(count)))
 }
 
 pub async fn until(condition: impl Fn() -> bool) {

@@ -7,7 +7,7 @@ use quoron_agent::{Agent, Config};
 use quoron_proto::agent::Assignment;
 use quoron_proto::v1::{Step, StepState};
 
-use crate::rig::{Rig, SECRET, assignment};
+use crate::rig::{Rig, SECRET, assignment, sql};
 
 pub fn all() -> Vec<Trial> {
     crate::trials![
@@ -136,7 +136,6 @@ async fn sql_steps_get_their_values_and_can_be_stopped() {
     let mut rig = Rig::new(|config| config.lease = crate::rig::SHORT_LEASE);
     rig.config.datasources.insert("default".into(), format!("sqlite://{}", rig.path("db").display()));
     let (agent, mut leader) = (rig.start().await, rig.accept().await);
-    let sql = |script: &str| Step { sql: script.into(), ..Step::default() };
 
     let select = format!("SELECT {{{{region}}}}, {{{{run}}}}, {{{{last_success_time}}}}, '{SECRET}'");
     leader.assign(with_values(assignment(1, [sql(&select)])));
