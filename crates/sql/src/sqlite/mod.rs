@@ -244,7 +244,7 @@ fn run_once(
     let changes_before = connection.total_changes();
     let mut statement = connection.prepare(text)?;
     let width = statement.column_count();
-    capture.start_result_set(statement.column_names().into_iter().map(|name| show(Some(name.as_bytes()))).collect());
+    capture.start_result_set(statement.column_names().map(|name| show(Some(name.as_bytes()))).collect());
     let mut rows = statement.query(params_from_iter(values))?;
     while let Some(row) = rows.next()? {
         capture.row(|| (0..width).filter_map(|column| row.get_ref(column).ok()).map(show_value).collect());

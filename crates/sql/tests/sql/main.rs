@@ -1,10 +1,10 @@
 //! SQL steps on real databases. Run with `scripts/databases cargo test -p quoron-sql`.
 
-mod steps;
-mod steps_values;
+mod once;
 mod pools;
 mod pools_stopping;
+mod steps;
 mod steps_sessions;
-mod once;
+mod steps_values;
 mod stopping;
 mod support;

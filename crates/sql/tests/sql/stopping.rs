@@ -1,10 +1,8 @@
 //! Diagnoses, leftovers, and leases that run out in mid-statement.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use quoron_sql::{End, Once};
-use tokio::time::sleep;
 
 use crate::pools_stopping::{endless_step, wait_until_running};
 use crate::support::{ALL, Database, Kind, SERVERS, Step, agent, on_each};
@@ -133,14 +131,9 @@ async fn sqlite_stops_a_statement_without_a_lease() {
 async fn sqlite_commits_nothing_without_a_lease() {
     let database = Database::new(Kind::Sqlite).await;
     database.run("CREATE TABLE t (n int)").await;
-    let step = Step::new("INSERT INTO t VALUES (1)");
-    let mut running = std::pin::pin!(step.run(&database.agent));
-    // The poll in which it begins also starts the statement, which gets no answer from the step until the next one.
-    while !step.began.load(Ordering::SeqCst) {
-        sleep(Duration::from_millis(1)).await;
-        assert!(futures::poll!(&mut running).is_pending());
-    }
-    step.permitted.store(false, Ordering::SeqCst);
-    assert_eq!(running.await.end, End::Stopped);
+    let mut step = Step::new("INSERT INTO t VALUES (1)");
+    step.loses_lease = true;
+    let outcome = step.run(&database.agent).await;
+    assert_eq!((outcome.end, outcome.statements.len()), (End::Stopped, 1));
     assert_eq!(database.rows("SELECT count(*) FROM t").await, "0");
 }
