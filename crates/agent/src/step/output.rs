@@ -1,30 +1,43 @@
 //! Collects a step's output in bounded memory.
 
-use super::mask::{Masker, Secrets};
+use quoron_proto::v1::StepResult;
 
-/// How much of the start, and of the end, is kept.
-const KEPT_BYTES: usize = 4096;
+use super::mask::{Masker, Secrets};
+use crate::archive::Recording;
+
+/// How much of the start, and of the end, is kept. So a recording outgrows memory just when the excerpt is cut.
+const KEPT_BYTES: usize = Recording::MEMORY_BYTES / 2;
 
 pub struct Output<'a> {
     masker: Masker<'a>,
     excerpt: Excerpt,
-    size_bytes: u64,
+    recording: Recording,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(secrets: &'a Secrets) -> Self {
-        Self { masker: Masker::new(secrets), excerpt: Excerpt::default(), size_bytes: 0 }
+    pub fn new(secrets: &'a Secrets, recording: Recording) -> Self {
+        Self { masker: Masker::new(secrets), excerpt: Excerpt::default(), recording }
     }
 
     pub fn write(&mut self, piece: &[u8]) {
-        self.size_bytes += piece.len() as u64;
-        self.masker.write(piece, false, |masked| self.excerpt.write(masked));
+        self.pass_on(piece, false);
     }
 
-    /// The text for the journal, and the size of the whole.
-    pub fn finish(mut self) -> (String, u64) {
-        self.masker.write(b"", true, |masked| self.excerpt.write(masked));
-        (self.excerpt.finish(), self.size_bytes)
+    fn pass_on(&mut self, piece: &[u8], is_last: bool) {
+        let mut masked = Vec::with_capacity(piece.len());
+        self.masker.write(piece, is_last, |part| masked.extend_from_slice(part));
+        self.excerpt.write(&masked);
+        self.recording.write(masked);
+    }
+
+    /// Puts the excerpt in the result, and has the whole output kept if the excerpt differs from it.
+    pub fn finish(mut self, result: &mut StepResult) {
+        self.pass_on(b"", true);
+        (result.output, result.output_cut) = self.excerpt.finish();
+        result.output_bytes = self.recording.size_bytes();
+        if result.output_cut {
+            self.recording.keep();
+        }
     }
 }
 
@@ -49,25 +62,32 @@ impl Excerpt {
         }
     }
 
-    fn finish(mut self) -> String {
+    /// The text, and whether it differs from what was written.
+    fn finish(mut self) -> (String, bool) {
         self.trim();
         if self.omitted_bytes > 0 {
             let note = format!("\n[{} bytes left out]\n", self.omitted_bytes);
             self.kept.splice(KEPT_BYTES..KEPT_BYTES, note.into_bytes());
         }
-        String::from_utf8_lossy(&self.kept).into_owned()
+        let text = String::from_utf8_lossy(&self.kept).into_owned();
+        let is_cut = self.omitted_bytes > 0 || text.as_bytes() != self.kept;
+        (text, is_cut)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::archive::{Archive, Key};
 
     fn collect(text: &str, piece_bytes: usize) -> (String, u64) {
         let secrets = Secrets::new(["hunter2".to_owned()]);
-        let mut output = Output::new(&secrets);
+        let folder = tempfile::tempdir().unwrap();
+        let recording = Archive::open(folder.path().into(), 0).unwrap().record(Key::new("run", 1, 1));
+        let (mut output, mut result) = (Output::new(&secrets, recording), StepResult::default());
         text.as_bytes().chunks(piece_bytes).for_each(|piece| output.write(piece));
-        output.finish()
+        output.finish(&mut result);
+        (result.output, result.output_bytes)
     }
 
     #[test]
@@ -82,7 +102,7 @@ mod tests {
         let text = format!("{head}hunter2{}hunter2{tail}", "-".repeat(50_000));
         for piece_bytes in [1, 1000, 100_000] {
             let expected = format!("{head}***\n[50000 bytes left out]\n***{tail}");
-            assert_eq!(collect(&text, piece_bytes), (expected, text.len() as u64));
+            assert_eq!(collect(&text, piece_bytes), (expected, text.replace("hunter2", "***").len() as u64));
         }
     }
 }
