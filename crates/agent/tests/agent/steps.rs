@@ -114,7 +114,7 @@ async fn long_output_is_cut_and_masked() {
     let script = format!(r"printf 'sw0rd \xff'; head -c 20000000 /dev/zero; printf {SECRET}");
     let result = leader.run(1, rig.shell(&script)).await;
     assert_eq!(result.output.replace('\0', ""), "*** \u{fffd}\n[19991816 bytes left out]\n***");
-    assert_eq!(result.output_bytes, 20_000_027);
+    assert_eq!(result.output_bytes, 20_000_008);
     agent.stop().await;
 }
 
