@@ -32,9 +32,10 @@ fn main() {
     // Most tests wait for leases and use little processor time.
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(6);
-    let trials = [steps::all(), link::all(), containment::all(), killer::all(), offer::all(), output::all(), remote::all()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let trials =
+        [steps::all(), link::all(), containment::all(), killer::all(), offer::all(), output::all(), remote::all()]
+            .into_iter()
+            .flatten()
+            .collect();
     libtest_mimic::run(&arguments, trials).exit();
 }
