@@ -1,5 +1,7 @@
 //! Quoron's messages and services, generated from the `.proto` files beside this crate.
 
+pub mod names;
+pub mod quantity;
 pub mod reflect;
 pub mod time;
 

@@ -8,7 +8,7 @@ use crate::archive::Archive;
 use crate::folder::{Folder, random_id};
 use crate::outbox::Outbox;
 use crate::session::Session;
-use crate::step::Executor;
+use crate::step::{Executor, changes};
 use crate::watchdog::Keepers;
 use crate::{Config, Connector, Error};
 
@@ -31,6 +31,7 @@ impl Agent {
         let output_folder = config.data_dir.join("output");
         let archive =
             Archive::open(output_folder.clone(), config.output_budget_bytes).map_err(Error::file(&output_folder))?;
+        let changes = changes::Folder::open(&config.data_dir).map_err(Error::file(&config.data_dir))?;
         let keepers = Keepers::start(lock, config.cgroups).await.map_err(Error::Watchdog)?;
         let profile = Profile {
             name: config.name.clone(),
@@ -43,8 +44,9 @@ impl Agent {
             secrets: config.secrets.keys().map(|name| name.to_lowercase()).collect(),
             step_kinds: config.step_kinds.clone(),
             dedicated: config.dedicated,
+            capacity: config.capacity.clone(),
         };
-        let executor = Arc::new(Executor::new(&config, keepers, datasources, archive));
+        let executor = Arc::new(Executor::new(&config, keepers, datasources, archive, changes));
         Ok(Agent { config, profile, executor, outbox })
     }
 

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use quoron_proto::STEP_KINDS;
+use quoron_proto::names::{MAX_LABEL_BYTES, MAX_LABELS, is_label_text, is_variable_name, is_word_char};
+use quoron_proto::quantity::{CPU, MEMORY, ONE};
 
 use crate::Error;
 
 const MIN_LEASE: Duration = Duration::from_secs(1);
 const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
-const MAX_LABELS: usize = 64;
-const MAX_LABEL_BYTES: usize = 256;
 
 /// An agent's settings. They hold credentials, and so are not `Debug`.
 #[derive(Clone)]
@@ -44,6 +44,8 @@ pub struct Config {
     pub dedicated: bool,
     /// For the whole output of all steps together.
     pub output_budget_bytes: u64,
+    /// What runs can claim, in thousandths.
+    pub capacity: BTreeMap<String, u64>,
 }
 
 impl Config {
@@ -65,6 +67,7 @@ impl Config {
             step_kinds: Vec::new(),
             dedicated: false,
             output_budget_bytes: 2 << 30,
+            capacity: own_capacity(),
         }
     }
 
@@ -77,6 +80,9 @@ impl Config {
             "the agent's kill_grace and stop_wait must be at most 24h".to_owned()
         } else if self.max_connections == 0 {
             "the agent's max_connections must be at least 1".to_owned()
+        } else if let Some(name) = self.capacity.keys().find(|name| name.is_empty() || !name.chars().all(is_word_char))
+        {
+            format!("{name:?} cannot name a resource; use letters, digits, `_`, `-` and `/`")
         } else if let Some(kind) = self.step_kinds.iter().find(|kind| !STEP_KINDS.contains(&kind.as_str())) {
             format!("{kind:?} is not a kind of step; the kinds are {}", STEP_KINDS.join(", "))
         } else {
@@ -126,13 +132,11 @@ impl Config {
     }
 }
 
-/// The leader's rule for `agent_labels`.
-fn is_label_text(text: &str) -> bool {
-    let is_allowed = |letter| unicode_ident::is_xid_continue(letter) || "-/.:@+ ".contains(letter);
-    text.trim() == text && text.chars().all(is_allowed)
-}
-
-fn is_variable_name(name: &str) -> bool {
-    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    is_word && name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
+/// What the machine has or, in a container, what that is limited to.
+fn own_capacity() -> BTreeMap<String, u64> {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let system = rustix::system::sysinfo();
+    let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
+    let bytes = limit.unwrap_or(u64::MAX).min(system.totalram * u64::from(system.mem_unit));
+    [(CPU.to_owned(), cores * ONE), (MEMORY.to_owned(), (bytes >> 20 << 20) * ONE)].into()
 }

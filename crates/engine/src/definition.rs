@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use quoron_proto::internal::TaskRecord;
-use quoron_proto::v1::Task;
+use quoron_proto::v1::{Parent, Task};
 use quoron_schedule::{Schedule, Spec, Zone};
 
 use crate::time::{Micros, date_time, length};
@@ -66,11 +66,28 @@ impl Definition {
         self.schedule.get_or_init(|| parse_schedule(self.task()).ok().flatten()).as_ref()
     }
 
-    pub fn zone(&self) -> Zone {
-        match self.schedule() {
-            Some(schedule) => schedule.zone().clone(),
-            None => Zone::named(&self.task().timezone).unwrap_or_default(),
-        }
+    pub fn parents(&self) -> &[Parent] {
+        // A deleted task has left the graph, even while its last run is stopping.
+        if self.record.deleted { &[] } else { &self.task().after }
+    }
+
+    /// The zone that the task names, in `timezone` or in its schedule.
+    pub fn own_zone(&self) -> Option<Zone> {
+        let named = &self.task().timezone;
+        let zone = self.schedule().map_or_else(|| Zone::named(named).ok(), |schedule| Some(schedule.zone().clone()))?;
+        (!named.is_empty() || zone.name() != Zone::default().name()).then_some(zone)
+    }
+
+    /// The usual time between fires: the shortest of the next few, so that a weekend does not count.
+    pub fn interval_after(&self, time: Micros) -> Micros {
+        let fires: Vec<Micros> =
+            std::iter::successors(self.fire_after(time), |time| self.fire_after(*time)).take(4).collect();
+        fires.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(0)
+    }
+
+    /// Without jitter.
+    pub fn fire_after(&self, time: Micros) -> Option<Micros> {
+        Some(self.schedule()?.next_after(date_time(time))?.timestamp_micros())
     }
 
     /// How long after its nominal time a fire starts.
@@ -80,6 +97,6 @@ impl Definition {
 
     /// When the first fire after the nominal time `taken` starts.
     pub fn due_after(&self, taken: Micros) -> Option<Micros> {
-        Some(self.schedule()?.next_after(date_time(taken))?.timestamp_micros() + self.offset())
+        Some(self.fire_after(taken)? + self.offset())
     }
 }

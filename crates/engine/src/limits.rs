@@ -1,18 +1,18 @@
 //! The bounds on what the engine accepts and keeps.
 
+pub use quoron_proto::names::{MAX_LABEL_BYTES, MAX_LABELS};
+
 use crate::time::{DAY, HOUR, Micros};
 
 pub const MAX_TASKS: usize = 2_000_000;
 pub const MAX_TASKS_PER_APPLY: usize = 100_000;
-pub const MAX_RUNS_PER_REQUEST: usize = 10_000;
+pub const MAX_RUNS_PER_REQUEST: usize = 50_000;
 pub const MAX_NAME_CHARS: usize = 128;
 pub const MAX_STEPS: usize = 1000;
 pub const MAX_STEP_BYTES: usize = 1 << 20;
 /// Keeps a task, with its status, inside one reply.
 pub const MAX_TASK_BYTES: usize = 3 << 20;
 pub const MAX_DESCRIPTION_BYTES: usize = 16 << 10;
-pub const MAX_LABELS: usize = 64;
-pub const MAX_LABEL_BYTES: usize = 256;
 pub const MAX_PARAMS: usize = 256;
 /// Linux takes at most 128 KiB for one argument or variable.
 pub const MAX_VALUE_BYTES: usize = 120 << 10;
@@ -29,6 +29,14 @@ pub const MAX_RESUMES: u32 = 3;
 
 pub const MAX_RETRIES: u32 = 1000;
 pub const MAX_QUEUED: u32 = 50_000;
+pub const MAX_PARENTS: usize = 20_000;
+pub const MAX_REPEATS: u32 = 1000;
+/// Runs of one task that failed upstream and would run if the failure were retried.
+pub const MAX_MENDABLE_RUNS: usize = 100;
+pub const MAX_CLAIMS: usize = 64;
+pub const MAX_POOLS: usize = 10_000;
+/// Different names of resources that agents offer.
+pub const MAX_AGENT_RESOURCES: usize = 1000;
 pub const MAX_SECRETS: usize = 64;
 /// Of timeouts, delays and deadlines.
 pub const MAX_DURATION: Micros = 365 * DAY;
@@ -47,4 +55,5 @@ pub const DEFAULT_PAGE_SIZE: usize = 100;
 pub const MAX_PAGE_SIZE: usize = 1000;
 /// gRPC clients refuse more than 4 MiB by default.
 pub const MAX_REPLY_BYTES: usize = 3584 << 10;
+pub const MAX_AFFECTED_PER_REPLY: usize = 1000;
 pub const MAX_NAMES_PER_REPLY: usize = 10_000;

@@ -9,6 +9,7 @@ pub enum Reason {
     TaskNotFound,
     RunNotFound,
     AgentNotFound,
+    PoolNotFound,
     TaskExists,
     EtagMismatch,
     /// The request is sound, but not in the present state of things.
@@ -89,4 +90,14 @@ pub(crate) fn suggestion<'a>(given: &str, known: impl Iterator<Item = &'a str>) 
         .filter(|(distance, _)| *distance <= 2 && *distance < given.len())
         .min()
         .map_or_else(String::new, |(_, name)| format!("; did you mean {}?", quoted(name)))
+}
+
+/// Names for a message; of a long list, the first ones and how many more.
+pub(crate) fn listed<'a>(mut names: impl Iterator<Item = &'a str>, separator: &str) -> String {
+    const SHOWN: usize = 20;
+    let shown = names.by_ref().take(SHOWN).collect::<Vec<_>>().join(separator);
+    match names.count() {
+        0 => shown,
+        more => format!("{shown}{separator}{more} more"),
+    }
 }

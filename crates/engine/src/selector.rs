@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use quoron_proto::names::is_label_text;
+
 use crate::refusal::{Refusal, quoted};
-use crate::validate::is_label_text;
 
 /// Matches when all its terms do; with no terms, everything.
 pub(crate) struct Selector(Vec<Term>);

@@ -38,6 +38,8 @@ pub struct Config {
     pub raft: RaftConfig,
     /// The cluster-wide settings that this server's configuration sets.
     pub settings: Settings,
+    /// The names of the resources that its embedded agent offers.
+    pub agent_resources: Vec<String>,
 }
 
 /// A running server. Clones share it.
@@ -51,7 +53,11 @@ pub struct Server {
 impl Server {
     /// Opens the data folder and serves on the listener. It does not wait for a leader.
     pub async fn start(config: Config, listener: TcpListener) -> Result<Self, Error> {
-        let announcement = AnnounceRequest { server: config.raft.name.clone(), settings: Some(config.settings) };
+        let announcement = AnnounceRequest {
+            server: config.raft.name.clone(),
+            settings: Some(config.settings),
+            agent_resources: config.agent_resources,
+        };
         let credential = auth::Secret::new(&config.raft.secret);
         let replica = Arc::new(replica::Replica::default());
         let consensus = Consensus::start(config.raft, replica.clone()).await?;

@@ -21,6 +21,7 @@ pub fn refused(mut refusal: Refusal) -> Status {
         Reason::TaskNotFound => (Code::NotFound, "TASK_NOT_FOUND"),
         Reason::RunNotFound => (Code::NotFound, "RUN_NOT_FOUND"),
         Reason::AgentNotFound => (Code::NotFound, "AGENT_NOT_FOUND"),
+        Reason::PoolNotFound => (Code::NotFound, "POOL_NOT_FOUND"),
         Reason::TaskExists => (Code::AlreadyExists, "TASK_EXISTS"),
         Reason::EtagMismatch => (Code::Aborted, "ETAG_MISMATCH"),
         Reason::NotPossibleNow => (Code::FailedPrecondition, "NOT_POSSIBLE_NOW"),

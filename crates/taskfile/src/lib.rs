@@ -15,4 +15,4 @@ pub use problem::{Location, Problem, Problems, disturbs_terminal, suggestion};
 pub use write::{write, write_message};
 
 /// The fields of `ApplyTasksRequest` that a file may set. The others belong to the command that sends it.
-const FILE_FIELDS: &[&str] = &["tasks"];
+const FILE_FIELDS: &[&str] = &["pools", "tasks"];

@@ -1,5 +1,6 @@
 //! Executes one step, of any kind.
 
+pub mod changes;
 mod diagnosis;
 mod guard;
 mod http;
@@ -96,11 +97,24 @@ pub struct Executor {
 }
 
 impl Executor {
-    pub fn new(config: &Config, keepers: Keepers, datasources: Datasources, archive: Archive) -> Self {
+    pub fn new(
+        config: &Config,
+        keepers: Keepers,
+        datasources: Datasources,
+        archive: Archive,
+        changes: changes::Folder,
+    ) -> Self {
         let credentials = config.credentials().flat_map(|value| traces::spellings(value));
         let secrets = Arc::new(Secrets::new(credentials.chain(datasources.passwords())));
         let (http, offer) = (quoron_http::Client::new(), Offer::new(config));
-        Self { archive, processes: Processes::new(config, keepers, secrets.clone()), datasources, http, offer, secrets }
+        Self {
+            archive,
+            processes: Processes::new(config, keepers, secrets.clone(), changes),
+            datasources,
+            http,
+            offer,
+            secrets,
+        }
     }
 
     /// Returns only when nothing of the step is left.

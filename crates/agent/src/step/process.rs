@@ -4,6 +4,7 @@ use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::pin::pin;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -16,13 +17,13 @@ use futures::future::{Fuse, FusedFuture};
 use nix::sys::signal::Signal;
 use nix::unistd::{self, User};
 use quoron_proto::time::{date_time, proto_duration};
-use quoron_proto::v1::{Step, StepResult};
+use quoron_proto::v1::{Step, StepResult, StepState};
 
 use super::diagnosis::process_tree;
 use super::mask::Secrets;
 use super::offer::StepSecrets;
 use super::output::Output;
-use super::{Guard, Interruption, Job, failed, succeeded};
+use super::{Guard, Interruption, Job, changes, failed, succeeded};
 use crate::Config;
 use crate::watchdog::wire::{Account, Cause, Ended, Launch, News, Order, Variable};
 use crate::watchdog::{Keeper, Keepers};
@@ -37,6 +38,7 @@ pub struct Processes {
     inherited: Vec<Variable>,
     path: Bytes,
     hidden: Arc<Secrets>,
+    changes: changes::Folder,
 }
 
 /// Why the agent stopped a step, if it did.
@@ -47,15 +49,17 @@ struct Stopping {
 }
 
 impl Processes {
-    pub fn new(config: &Config, keepers: Keepers, hidden: Arc<Secrets>) -> Self {
+    pub fn new(config: &Config, keepers: Keepers, hidden: Arc<Secrets>, changes: changes::Folder) -> Self {
         let credentials = || config.credentials().chain(config.datasources.values()).filter(|text| !text.is_empty());
+        let path = search_path();
         let inherited = std::env::vars_os()
             .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"QUORON_"))
             .filter(|(_, value)| credentials().all(|credential| value != credential.as_str()))
+            .filter(|(name, _)| name != "PATH")
+            .chain([("PATH".into(), path.clone())])
             .map(|(name, value)| variable(name, value))
             .collect();
-        let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()).into_vec().into();
-        Self { keepers, kill_grace: config.kill_grace, inherited, path, hidden }
+        Self { keepers, kill_grace: config.kill_grace, inherited, path: path.into_vec().into(), hidden, changes }
     }
 
     pub async fn execute(
@@ -67,11 +71,14 @@ impl Processes {
         output: &mut Output<'_>,
     ) -> StepResult {
         let ready = async {
-            let launch = self.describe(job, step, secrets).await?;
+            let mut launch = self.describe(job, step, secrets).await?;
+            let tally = self.changes.tally(job.assignment.fence, job.number, launch.account.as_ref().map(|it| it.user));
+            let tally = tally.map_err(|error| format!("cannot make the file for $QUORON_CHANGES: {error}"))?;
+            launch.environment.push(variable("QUORON_CHANGES", tally.path()));
             let keeper = self.keepers.take().await.map_err(|error| format!("cannot start a process: {error}"))?;
-            Ok::<_, String>((launch, keeper))
+            Ok::<_, String>((launch, keeper, tally))
         };
-        let (launch, mut keeper) = tokio::select! {
+        let (launch, mut keeper, tally) = tokio::select! {
             biased;
             ready = ready => match ready {
                 Ok(ready) => ready,
@@ -94,7 +101,16 @@ impl Processes {
         if !ended.keeper_retires {
             self.keepers.put_back(keeper);
         }
-        StepResult { diagnosis: stopping.diagnosis, ..result(ended, stopping.reason) }
+        let mut result = StepResult { diagnosis: stopping.diagnosis, ..result(ended, stopping.reason) };
+        match tally.total().await {
+            Ok(total) => result.changes = total,
+            // Taking a garbled count for none could skip a child that has work to do.
+            Err(error) if result.state() == StepState::Succeeded => {
+                (result.state, result.error) = (StepState::Failed.into(), error)
+            }
+            Err(_) => {}
+        }
+        result
     }
 
     /// Returns `None` if the keeper dies.
@@ -167,6 +183,17 @@ impl Processes {
         launch.environment.extend(run_variables(job));
         Ok(launch)
     }
+}
+
+/// The agent's own, and after it this program's folder, so that `quoron push` is found wherever that is installed.
+fn search_path() -> OsString {
+    let own = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+    let program = std::env::current_exe().ok();
+    let folder = program
+        .as_deref()
+        .and_then(Path::parent)
+        .filter(|folder| std::env::split_paths(&own).all(|known| known != *folder));
+    std::env::join_paths(std::env::split_paths(&own).chain(folder.map(Path::to_owned))).unwrap_or(own)
 }
 
 fn variable(name: impl Into<OsString>, value: impl Into<OsString>) -> Variable {

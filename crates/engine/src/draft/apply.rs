@@ -15,26 +15,38 @@ use crate::validate::{Checked, CheckedApply};
 
 impl Draft {
     pub fn apply_tasks(&mut self, request: CheckedApply) -> Result<ApplyTasksResponse, Refusal> {
-        let CheckedApply { tasks, prune, content_id, mut problems } = request;
+        let CheckedApply { tasks, pools, prune, content_id, mut problems } = request;
         if self.state.contents.contains(&content_id) {
             return Ok(ApplyTasksResponse { already_applied: true, ..ApplyTasksResponse::default() });
         }
         let existing: Vec<Option<TaskId>> =
             tasks.iter().map(|checked| self.state.names.get(checked.task.name.as_str()).copied()).collect();
+        let kept: HashSet<TaskId> = existing.iter().flatten().copied().collect();
+        let pruned: Vec<TaskId> = prune
+            .map_or_else(Vec::new, |selector| self.state.matching(&selector).filter(|id| !kept.contains(id)).collect());
+        let deleted = pruned.iter().copied().collect();
+
+        let path = |index| format!("tasks[{index}]");
         for (index, (checked, id)) in tasks.iter().zip(&existing).enumerate() {
-            problems.extend(self.spent_schedule(checked, *id, || format!("tasks[{index}]")));
+            problems.extend(self.spent_schedule(checked, *id, || path(index)));
+            problems.extend(self.unknown_resources(&checked.task, &pools, &|| path(index)));
         }
+        problems.extend(self.graph_problems(
+            &tasks.iter().map(|checked| &checked.task).collect::<Vec<_>>(),
+            &deleted,
+            &path,
+        ));
+        problems.extend(self.pool_problems(&pools));
         Refusal::unless_empty(problems)?;
         for checked in tasks.iter().filter(|checked| !checked.etag.is_empty()) {
             self.find_with_etag(&checked.task.name, &checked.etag)?;
         }
-        let pruned: Vec<TaskId> = prune.map_or_else(Vec::new, |selector| {
-            let kept: HashSet<&TaskId> = existing.iter().flatten().collect();
-            self.state.matching(&selector).filter(|id| !kept.contains(id)).collect()
-        });
+        self.check_no_followers(&deleted, &kept)?;
         self.check_room(existing.iter().filter(|id| id.is_none()).count().saturating_sub(pruned.len()))?;
 
         let mut summary = Summary { response: ApplyTasksResponse::default(), room: MAX_REPLY_BYTES };
+        summary.response.pools = self.store_pools(pools);
+        summary.room -= summary.response.encoded_len().min(summary.room);
         for id in pruned {
             summary.response.deleted += 1;
             summary.add(|| TaskChange { next_fire_time: None, ..self.change_of(id, ChangeKind::Deleted, Vec::new()) });

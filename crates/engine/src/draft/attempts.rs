@@ -2,32 +2,54 @@
 
 use quoron_proto::agent::Profile;
 use quoron_proto::internal::{Attempt, Cleanup, LiveRun};
-use quoron_proto::v1::{OnLost, RunState, StepResult, StepState};
+use quoron_proto::v1::{Changes, DropReason, OnLost, RunState, StepResult, StepState};
 
 use super::Draft;
+use super::resources::add_usage;
 use crate::limits::MAX_RESUMES;
 use crate::policy::{Policy, is_process};
-use crate::state::{Live, RunKey};
+use crate::state::{Claim, Live, RunKey};
 use crate::time::{MINUTE, SECOND, stamp};
 
 const LONGEST_CLEANUP_WAIT: i64 = MINUTE;
 
 impl Draft {
     /// Gives a run, or the clean-up after its step, to an agent under a new fence.
-    pub(crate) fn begin_attempt(&mut self, key: RunKey, agent: &Profile, bound: bool, random_id: String) {
-        let meta = self.edit_meta();
-        meta.last_fence += 1;
+    pub(crate) fn begin_attempt(
+        &mut self,
+        key: RunKey,
+        agent: &Profile,
+        claim: &Claim,
+        bound: bool,
+        random_id: String,
+    ) {
+        let run = &self.state.runs[&key];
+        if !run.started && !run.requested && !run.is_repeat() && self.state.tasks[&key.0].task().repeat > 0 {
+            // A descendant needed this run first, and a repeat of the cycle before would now be out of order.
+            self.drop_waiting_fires(key.0, DropReason::Coalesced, Live::is_repeat);
+        }
+        self.edit_meta().last_fence += 1;
+        let length = self.state.task_state(key.0).learned.map(|usage| usage.length_micros);
         let attempt = Attempt {
-            fence: meta.last_fence,
+            fence: self.state.meta.last_fence,
             agent: agent.name.clone(),
             host: agent.host.clone(),
             instance: agent.instance.clone(),
             session: agent.session.clone(),
             bound,
             step_start_micros: self.now,
+            agent_claim: claim.agent.clone(),
+            pool_claim: claim.pools.clone(),
+            exempt: self.state.definition_of(key).task().exempt,
+            expected_end_micros: length.map(|length| self.now + length),
         };
         let (revision, now) = (self.state.definition_of(key).record.revision, self.now);
+        let (received, unprocessed) = (self.state.graph_state(key.0).received, self.state.unprocessed(key.0));
         self.edit_run(key, |run| {
+            // A retry by hand may go on from a late step, which has not seen what came in since.
+            if !run.started && run.next_step == 1 {
+                (run.seen, run.run_mut().parent_changes) = (received, unprocessed.changes);
+            }
             (run.attempt, run.retry_micros, run.revision, run.started) = (Some(attempt), None, revision, true);
             run.run_mut().set_state(RunState::Running);
             if run.cleanup.is_some() {
@@ -60,6 +82,12 @@ impl Draft {
 
         let (state, began) = (result.state(), result.start_time.is_some());
         let message = format!("step {}: {}", result.step, result.error);
+        if began {
+            self.edit_run(key, |run| {
+                add_changes(run, &result, task.changes());
+                add_usage(run, &result, state == StepState::Succeeded);
+            });
+        }
         self.record_step(key, result);
         if state == StepState::Succeeded {
             let now = self.now;
@@ -154,6 +182,20 @@ impl Draft {
     }
 }
 
+fn add_changes(run: &mut LiveRun, result: &StepResult, reading: Changes) {
+    // A step that did not succeed may have changed more than it counted.
+    let is_unknown =
+        reading != Changes::Reported && (result.changes.is_none() || result.state() != StepState::Succeeded);
+    let (count, record) = (result.changes.unwrap_or(0), run.run_mut());
+    record.changes = record.changes.saturating_add(count);
+    record.changes_unknown |= is_unknown;
+    if count > 0 || is_unknown {
+        let unsent = run.unsent.get_or_insert_default();
+        (unsent.changes, unsent.uncounted) =
+            (unsent.changes.saturating_add(count), unsent.uncounted | u64::from(is_unknown));
+    }
+}
+
 fn take_back(run: &mut LiveRun) {
     run.attempt = None;
     run.run_mut().set_state(RunState::Queued);
@@ -161,5 +203,6 @@ fn take_back(run: &mut LiveRun) {
 
 pub(super) fn go_back_to(run: &mut LiveRun, step: u32) {
     (run.next_step, run.files_step) = (step, 0);
+    run.usage.take_if(|_| step == 1);
     run.files_host.clear();
 }

@@ -43,6 +43,7 @@ impl Draft {
         self.edit_meta().leaps.truncate(place);
         for id in self.all_tasks() {
             self.drop_waiting_fires(id, DropReason::Clock, |run| run.scheduled() > trusted);
+            self.void_future_results(id, trusted);
             let retries = self.state.started_runs(id).filter(|(_, run)| run.retry_micros.is_some());
             for key in retries.map(|(key, _)| key).collect::<Vec<_>>() {
                 self.edit_run(key, |run| run.retry_micros = None);
@@ -56,6 +57,29 @@ impl Draft {
                     state.last_success_micros = state.success_before_leap_micros.filter(|time| *time <= trusted);
                 });
             }
+        }
+    }
+
+    fn void_future_results(&mut self, id: TaskId, trusted: Micros) {
+        let future = self.state.unused_results(id).filter(|(_, outcome)| outcome.scheduled_micros > Some(trusted));
+        for parent in future.map(|(parent, _)| parent).collect::<Vec<_>>() {
+            self.put_outcome(id, parent, None);
+        }
+        if self.state.graph_state(id).own_fire_micros > Some(trusted) {
+            self.drop_own_fire(id, DropReason::Clock);
+        }
+        if self.state.graph_state(id).newest_micros > Some(trusted) {
+            let times = self.state.unused_results(id).map(|(_, outcome)| outcome.scheduled_micros);
+            let newest = times.chain([self.state.graph_state(id).own_fire_micros]).max().flatten();
+            self.edit_graph_state(id, |graph| (graph.newest_micros, graph.paired_micros) = (newest, None));
+        }
+        if self.state.task_state(id).last_outcome.is_some_and(|last| last.scheduled_micros > Some(trusted)) {
+            self.edit_task_state(id, |state| state.last_outcome.get_or_insert_default().scheduled_micros = None);
+        }
+        // A run that is under way goes on, but as if by hand: its children get its changes and no result.
+        let running = self.state.started_runs(id).filter(|(_, run)| run.scheduled() > trusted);
+        for key in running.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.edit_run(key, |run| (run.requested, run.repeats_left) = (true, 0));
         }
     }
 

@@ -38,8 +38,8 @@ impl Draft {
         let definition = self.state.definition_of(key).clone();
         let live = self.take_run(key);
         let (end_time, omitted_steps) = (Some(stamp(self.now)), live.older_results);
-        let record = Run { state: state.into(), end_time, message, omitted_steps, ..live.record.unwrap_or_default() };
-        let mut ended = LiveRun { record: Some(record), run_id: live.run_id, ..LiveRun::default() };
+        let record = Run { state: state.into(), end_time, message, omitted_steps, ..live.run().clone() };
+        let mut ended = LiveRun { record: Some(record), run_id: live.run_id.clone(), ..LiveRun::default() };
         if state != RunState::Succeeded {
             // What `retry` needs.
             ended = LiveRun {
@@ -47,17 +47,24 @@ impl Draft {
                 timed_out: live.timed_out,
                 may_use_dedicated: live.may_use_dedicated,
                 files_step: live.files_step,
-                files_host: live.files_host,
+                files_host: live.files_host.clone(),
                 finished_steps_hash: finished_steps_hash(definition.task(), live.next_step),
+                seen: live.seen,
                 ..ended
             };
         }
-        if !self.state.tasks[&key.0].record.deleted {
+        let is_deleted = self.state.tasks[&key.0].record.deleted;
+        if !is_deleted {
             self.record_run(key.0, &ended);
             if state == RunState::Failed && self.state.tasks[&key.0].task().hold_on_failure {
                 self.edit_task_state(key.0, |state| state.held_by_run = key.1);
             }
-        } else if self.state.task_state(key.0).live_runs == 0 {
+            if let Some(usage) = live.usage.filter(|_| state == RunState::Succeeded && !live.reopened) {
+                self.learn(key.0, usage);
+            }
+        }
+        self.pass_on(key, &live, ended.run());
+        if is_deleted && self.state.task_state(key.0).live_runs == 0 {
             self.forget_task(key.0);
         }
         ended.record.unwrap_or_default()

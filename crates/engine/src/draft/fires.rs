@@ -13,14 +13,14 @@ use crate::time::{Micros, date_time, span, stamp};
 
 /// Consecutive fires of one schedule, by their nominal times.
 #[derive(Clone, Copy)]
-struct Fires {
+pub(super) struct Fires {
     count: u64,
     first: Micros,
-    last: Micros,
+    pub last: Micros,
 }
 
 impl Fires {
-    fn one(time: Micros) -> Self {
+    pub fn one(time: Micros) -> Self {
         Self { count: 1, first: time, last: time }
     }
 
@@ -43,11 +43,11 @@ impl Fires {
             return (Some(self), None);
         }
         let early = Self::from(self.first, time, definition);
-        let first = definition.due_after(time).map_or(self.last, |due| due - definition.offset());
+        let first = definition.fire_after(time).unwrap_or(self.last);
         (Some(early), Some(Self { count: self.count - early.count, first, last: self.last }))
     }
 
-    fn dropped(self, reason: DropReason) -> DroppedFires {
+    pub fn dropped(self, reason: DropReason) -> DroppedFires {
         let (first_time, last_time) = (Some(stamp(self.first)), Some(stamp(self.last)));
         DroppedFires { reason: reason.into(), count: self.count, first_time, last_time }
     }
@@ -65,47 +65,62 @@ impl Draft {
             next = definition.due_after(fires.last);
         }
         self.edit_task_state(id, |state| (state.taken_micros, state.due_micros) = (fires.last, next));
-        self.admit(id, &definition, fires);
+        if !definition.parents().is_empty() {
+            self.drop_own_fire(id, DropReason::Unpaired);
+            self.drop_all_but_last(id, &definition, fires);
+            self.hold_own_fire(id, fires.last);
+        } else if self.state.task_state(id).held_by_run != 0 {
+            self.drop_while_held(id, fires, 0);
+        } else {
+            self.admit(id, &definition, fires, RunCause::Schedule);
+        }
     }
 
-    fn admit(&mut self, id: TaskId, definition: &Definition, fires: Fires) {
-        if self.state.task_state(id).held_by_run != 0 {
-            return self.record_drop(id, None, fires.dropped(DropReason::Held));
-        }
+    /// The one check that every start passes, unless a person asked for it. Returns the last run that it queued.
+    pub(super) fn admit(
+        &mut self,
+        id: TaskId,
+        definition: &Definition,
+        fires: Fires,
+        cause: RunCause,
+    ) -> Option<RunKey> {
         self.drop_late_fires(id);
         let (late, fires) = match self.latest_too_late(definition) {
             Some(time) => fires.split(time, definition),
             None => (None, Some(fires)),
         };
         late.into_iter().for_each(|late| self.record_drop(id, None, late.dropped(DropReason::Late)));
-        let Some(fires) = fires else { return };
-
-        let overlap = definition.task().overlap();
+        let (fires, overlap) = (fires?, definition.task().overlap());
         if fires.count > 1 && definition.task().catches_up_all() {
             return self.enqueue_fires(id, definition, fires, RunCause::CatchUp);
         }
         let merges = matches!(overlap, Overlap::Unspecified | Overlap::Coalesce | Overlap::Replace);
         if merges {
-            self.drop_waiting_fires(id, DropReason::Coalesced, |run| run.run().cause() == RunCause::Schedule);
+            self.drop_waiting_fires(id, DropReason::Coalesced, Live::is_on_time);
         }
-        if let (Some(missed), _) = fires.split(fires.last - 1, definition) {
-            self.record_drop(id, None, missed.dropped(DropReason::Missed));
-        }
+        self.drop_all_but_last(id, definition, fires);
         let fire = Fires::one(fires.last);
         if overlap == Overlap::Replace {
             self.replace_running(id);
         }
         if merges {
-            self.enqueue(id, RunCause::Schedule, fire.last, BTreeMap::new());
+            Some(self.enqueue_fire(id, definition, cause, fire.last))
         } else if overlap == Overlap::Skip && self.state.task_state(id).live_runs > 0 {
             self.record_drop(id, None, fire.dropped(DropReason::Overlap));
+            None
         } else {
-            self.enqueue_fires(id, definition, fire, RunCause::Schedule);
+            self.enqueue_fires(id, definition, fire, cause)
+        }
+    }
+
+    fn drop_all_but_last(&mut self, id: TaskId, definition: &Definition, fires: Fires) {
+        if let (Some(missed), _) = fires.split(fires.last - 1, definition) {
+            self.record_drop(id, None, missed.dropped(DropReason::Missed));
         }
     }
 
     /// Queues the fires in order while there is room, and drops the rest.
-    fn enqueue_fires(&mut self, id: TaskId, definition: &Definition, fires: Fires, cause: RunCause) {
+    fn enqueue_fires(&mut self, id: TaskId, definition: &Definition, fires: Fires, cause: RunCause) -> Option<RunKey> {
         let task = definition.task();
         let places = task.queue_limit().saturating_add(task.parallel_limit().min(self.state.concurrent()));
         let mut taken = self.state.task_state(id).live_runs as usize;
@@ -113,17 +128,26 @@ impl Draft {
             // What people asked for takes no place in the queue from the schedule.
             taken = self.state.live_runs(id).filter(|(_, run)| run.started || !run.requested).count();
         }
-        let mut rest = Some(fires);
+        let (mut rest, mut last) = (Some(fires), None);
         for _ in taken..places {
-            let Some(fires) = rest else { return };
-            self.enqueue(id, cause, fires.first, BTreeMap::new());
+            let Some(fires) = rest else { break };
+            last = Some(self.enqueue_fire(id, definition, cause, fires.first));
             rest = fires.split(fires.first, definition).1;
         }
         rest.into_iter().for_each(|rest| self.record_drop(id, None, rest.dropped(DropReason::QueueFull)));
+        last
+    }
+
+    fn enqueue_fire(&mut self, id: TaskId, definition: &Definition, cause: RunCause, time: Micros) -> RunKey {
+        let key = self.enqueue(id, cause, time, BTreeMap::new());
+        if definition.task().repeat > 0 {
+            self.edit_run(key, |run| run.repeats_left = definition.task().repeat);
+        }
+        key
     }
 
     fn replace_running(&mut self, id: TaskId) {
-        let replaceable = |run: &LiveRun| !run.requested && run.run().cause() == RunCause::Schedule;
+        let replaceable = |run: &LiveRun| !run.requested && run.run().cause() != RunCause::CatchUp;
         let running: Vec<RunKey> =
             self.state.started_runs(id).filter(|(_, run)| replaceable(run)).map(|(key, _)| key).collect();
         running.into_iter().for_each(|key| self.stop_run(key, RunState::Replaced, "replaced by a later fire"));
@@ -139,7 +163,7 @@ impl Draft {
     pub(crate) fn drop_late_fires(&mut self, id: TaskId) -> Option<Micros> {
         let too_late = self.latest_too_late(self.state.tasks.get(&id)?)?;
         loop {
-            let (key, run) = self.state.live_runs(id).find(|(_, run)| run.is_waiting_fire())?;
+            let (key, run) = self.state.live_runs(id).find(|(_, run)| run.is_waiting_fire() && !run.is_repeat())?;
             if run.scheduled() > too_late {
                 return Some(self.now + (run.scheduled() - too_late));
             }
@@ -155,7 +179,7 @@ impl Draft {
         }
     }
 
-    fn drop_fire(&mut self, key: RunKey, reason: DropReason) {
+    pub(super) fn drop_fire(&mut self, key: RunKey, reason: DropReason) {
         let scheduled = self.take_run(key).scheduled();
         self.record_drop(key.0, Some(key.1), Fires::one(scheduled).dropped(reason));
     }

@@ -3,7 +3,7 @@
 use quoron_proto::internal::{LiveRun, OpenDrop, TaskState};
 use quoron_proto::v1::{DroppedFires, LastRun, Run, RunCause, RunState, StepResult};
 
-use super::Draft;
+use super::{Draft, LEAP};
 use crate::state::{Cold, Live, RunKey, TaskId};
 use crate::time::{micros, stamp};
 
@@ -73,7 +73,8 @@ impl Draft {
             let Run { number, state: outcome, start_time, end_time, .. } = *run;
             state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time }));
         }
-        if run.state() == RunState::Succeeded {
+        // A run that began under a clock that has since been corrected may be dated years ahead.
+        if run.state() == RunState::Succeeded && micros(run.scheduled_time) < self.now + LEAP {
             let leap_start = self.state.meta.leaps.last().map(|leap| leap.from_micros);
             note_success(&mut state, micros(run.scheduled_time), leap_start);
         }

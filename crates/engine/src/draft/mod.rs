@@ -3,18 +3,23 @@
 mod agents;
 mod apply;
 mod attempts;
+mod branches;
 mod clock;
 mod counters;
 mod endings;
 mod fires;
 mod journal;
+mod links;
+mod pairing;
 mod requests;
 mod reruns;
+mod resources;
+mod results;
 mod settings;
 mod tasks;
 mod truncation;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +27,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use quoron_proto::internal::change::Action;
-use quoron_proto::internal::{AgentRecord, Change, LiveRun, Meta, Receipt, TaskState};
+use quoron_proto::internal::{AgentRecord, Change, GraphState, LiveRun, Meta, Outcome, Receipt, TaskState};
 
 pub(crate) use clock::LEAP;
 
@@ -31,6 +36,7 @@ use crate::state::{Key, RunKey, State, TaskId, replace};
 use crate::time::Micros;
 
 /// A state being changed. Every request checks first and changes afterwards, so a refusal leaves no trace.
+#[derive(Default)]
 pub struct Draft {
     pub(crate) state: State,
     pub(crate) now: Micros,
@@ -41,11 +47,20 @@ pub struct Draft {
     pub(crate) touched: BTreeSet<TaskId>,
     /// Attempts to be told to stop: the agent's name and the fence.
     pub(crate) stops: Vec<(String, u64)>,
+    /// Agents or pools have changed, so any waiting run may have become possible or impossible.
+    pub(crate) capacity_changed: bool,
+    /// Tasks with edges that the present request has edited, and the names of their former parents.
+    edited: BTreeMap<TaskId, HashSet<String>>,
+    /// For the leader's graph: tasks whose part of it is outdated, results that came or went (by child and
+    /// parent), and tasks with a new expected duration.
+    pub(crate) reshaped: BTreeSet<TaskId>,
+    pub(crate) changed_edges: Vec<(TaskId, TaskId)>,
+    pub(crate) learned: Vec<TaskId>,
 }
 
 impl Draft {
     pub(crate) fn new(state: State, now: Micros) -> Self {
-        Self { state, now, dirty: BTreeSet::new(), cold: Vec::new(), touched: BTreeSet::new(), stops: Vec::new() }
+        Self { state, now, ..Self::default() }
     }
 
     pub(crate) fn changed_rows(&self) -> usize {
@@ -82,6 +97,22 @@ impl Draft {
         value
     }
 
+    pub(crate) fn edit_graph_state(&mut self, id: TaskId, edit: impl FnOnce(&mut GraphState)) {
+        self.edit_task_state(id, |state| edit(state.graph.get_or_insert_default()));
+    }
+
+    fn put_outcome(&mut self, child: TaskId, parent: TaskId, outcome: Option<Outcome>) {
+        self.dirty.insert(Key::Outcome(child, parent));
+        self.touched.insert(child);
+        self.changed_edges.push((child, parent));
+        replace(&mut self.state.outcomes, (child, parent), outcome);
+    }
+
+    fn put_mendable(&mut self, key: RunKey, run: Option<LiveRun>) {
+        self.dirty.insert(Key::Mendable(key));
+        replace(&mut self.state.mendable, key, run.map(Arc::new));
+    }
+
     fn put_revision(&mut self, id: TaskId, revision: u64, definition: Option<Arc<Definition>>) {
         self.dirty.insert(Key::Revision(id, revision));
         replace(&mut self.state.revisions, (id, revision), definition);
@@ -103,6 +134,7 @@ impl Draft {
     pub(crate) fn put_agent(&mut self, name: &str, agent: Option<AgentRecord>) {
         if self.state.agents.get(name).map(|old| &**old) != agent.as_ref() {
             self.dirty.insert(Key::Agent(name.to_owned()));
+            self.capacity_changed = true;
             replace(&mut self.state.agents, name.to_owned(), agent.map(Arc::new));
         }
     }

@@ -12,27 +12,35 @@ use crate::state::{Live, Needs, RunKey, TaskId};
 use crate::time::Micros;
 use crate::validate;
 
+/// What a run takes in a reply beside its name, at least.
+const BARE_RUN_BYTES: usize = 20;
+
 impl Draft {
     pub fn run_tasks(&mut self, request: &RunTasksRequest) -> Result<RunTasksResponse, Refusal> {
         let ids = self.state.select(&request.names, &request.selector)?;
         if ids.is_empty() {
             return Err(Refusal::new(Reason::TaskNotFound, format!("no task matches {}", quoted(&request.selector))));
         }
-        self.request_runs(&ids, &[self.now], RunCause::Manual, &request.params, request.force)
+        self.request_runs(&ids, &[self.now], RunCause::Manual, &request.params, request.force, request.only)
     }
 
-    /// Queues a run of each task for each time.
+    /// Queues a run of each task of the branch for each time.
     pub(super) fn request_runs(
         &mut self,
-        ids: &[TaskId],
+        named: &[TaskId],
         times: &[Micros],
         cause: RunCause,
         params: &BTreeMap<String, String>,
         force: bool,
+        only: bool,
     ) -> Result<RunTasksResponse, Refusal> {
+        let ids = &self.branch(named, only);
         let count = ids.len() * times.len();
-        if count > MAX_RUNS_PER_REQUEST {
-            let message = format!("one request starts at most {MAX_RUNS_PER_REQUEST} runs, not {count}");
+        let name_bytes: usize = ids.iter().map(|id| self.state.tasks[id].name().len() + BARE_RUN_BYTES).sum();
+        if count > MAX_RUNS_PER_REQUEST || name_bytes * times.len() > MAX_REPLY_BYTES {
+            let message = format!(
+                "{count} runs are too many: one request starts at most {MAX_RUNS_PER_REQUEST}, and fewer if the names are long"
+            );
             return Err(Refusal::new(Reason::LimitReached, message));
         }
         self.check_params(ids, params, count)?;
@@ -43,15 +51,21 @@ impl Draft {
             }
         }
         let mut response = RunTasksResponse::default();
-        for (time, id) in times.iter().flat_map(|time| ids.iter().map(move |id| (*time, *id))) {
-            let key = self.enqueue(id, cause, time, self.declared(id, params));
-            if force {
-                self.edit_run(key, |run| run.may_use_dedicated = true);
+        let named = named.iter().copied().collect();
+        for time in times {
+            let runs: Vec<RunKey> =
+                ids.iter().map(|id| self.enqueue(*id, cause, *time, self.declared(*id, params))).collect();
+            self.chain_runs(&runs, &named);
+            for key in runs {
+                if force {
+                    self.edit_run(key, |run| run.may_use_dedicated = true);
+                }
+                response.runs.push(self.state.brief_run(key));
             }
-            response.runs.push(self.state.brief_run(key));
         }
         if response.encoded_len() > MAX_REPLY_BYTES {
-            response.runs.iter_mut().for_each(|run| (run.params, run.message) = Default::default());
+            let bare = |run: Run| Run { task: run.task, number: run.number, state: run.state, ..Run::default() };
+            response.runs = response.runs.into_iter().map(bare).collect();
         }
         Ok(response)
     }

@@ -9,7 +9,7 @@ use super::endings::finished_steps_hash;
 use crate::definition::Definition;
 use crate::limits::{MAX_RUNS_PER_REQUEST, ONCE_RETRY_WINDOW};
 use crate::refusal::{Reason, Refusal, quoted};
-use crate::state::Live;
+use crate::state::{Live, RunKey};
 use crate::time::{DAY, Micros, date_time, micros};
 use crate::view::EndedRun;
 
@@ -31,8 +31,8 @@ impl Draft {
             return Err(Refusal::new(Reason::EtagMismatch, format!("{which} changed meanwhile; try again")));
         }
         match run.run().state() {
-            RunState::Succeeded => {
-                return Err(not_now(format!("{which} succeeded; `run` or `backfill` starts another")));
+            RunState::Succeeded | RunState::Skipped => {
+                return Err(not_now(format!("{which} did not fail; `run` or `backfill` starts another")));
             }
             RunState::Dropped => {
                 return Err(not_now(format!("{which} stands for dropped fires; `backfill` runs those")));
@@ -58,24 +58,36 @@ impl Draft {
         }
         self.check_queue_room(id, 1)?;
 
-        let older_results = std::mem::take(&mut run.run_mut().omitted_steps);
+        run.older_results = std::mem::take(&mut run.run_mut().omitted_steps);
+        run.revision = definition.record.revision;
+        self.release_hold(id);
+        self.reopen(key, run);
+        Ok(self.state.brief_run(key))
+    }
+
+    /// Makes an ended run live again, under its number.
+    pub(super) fn reopen(&mut self, key: RunKey, mut run: LiveRun) {
         let record = run.run_mut();
         (record.end_time, record.message) = (None, String::new());
         record.set_state(RunState::Queued);
-        let revision = definition.record.revision;
-        self.put_run(key, Some(LiveRun { older_results, revision, requested: true, ..run }));
-        self.release_hold(id);
-        self.edit_task_state(id, |state| {
+        self.put_run(key, Some(LiveRun { requested: true, reopened: true, repeats_left: 0, ..run }));
+        if self.state.mendable.contains_key(&key) {
+            self.put_mendable(key, None);
+        }
+        let was_truncated = !self.state.has_record(key);
+        self.edit_task_state(key.0, |state| {
             state.live_runs += 1;
             state.reopened += 1;
+            if was_truncated {
+                state.survivors.insert(state.survivors.partition_point(|number| *number < key.1), key.1);
+            }
         });
-        Ok(self.state.brief_run(key))
     }
 
     pub fn backfill_task(&mut self, request: &BackfillTaskRequest) -> Result<RunTasksResponse, Refusal> {
         let id = self.state.find(&request.task)?;
         let times = past_fires(&self.state.tasks[&id], request, self.now)?;
-        self.request_runs(&[id], &times, RunCause::Backfill, &request.params, request.force)
+        self.request_runs(&[id], &times, RunCause::Backfill, &request.params, request.force, request.only)
     }
 }
 

@@ -23,6 +23,7 @@ impl Draft {
     pub fn announce(&mut self, request: &AnnounceRequest) -> Result<(), Refusal> {
         let configured = request.settings.unwrap_or_default();
         validate::settings("scheduler", &configured)?;
+        self.note_agent_resources(request.agent_resources.iter());
         let settings = match self.state.announcements.get(&request.server) {
             Some(before) if *before == configured => return Ok(()),
             Some(before) => with_edits(&self.stored_settings(), before, &configured),
@@ -35,13 +36,15 @@ impl Draft {
         Ok(())
     }
 
-    /// Pauses or resumes one task or, without a name, the cluster.
+    /// Pauses or resumes a task and all below it or, without a name, the cluster.
     pub fn set_paused(&mut self, task: &str, paused: bool) -> Result<(), Refusal> {
         if task.is_empty() {
             self.store_settings(Settings { enabled: Some(!paused), ..self.stored_settings() });
         } else {
             let id = self.state.find(task)?;
-            self.edit_task_state(id, |state| state.paused = paused);
+            for id in self.state.with_descendants(&[id], |_| true) {
+                self.edit_task_state(id, |state| state.paused = paused);
+            }
         }
         Ok(())
     }
@@ -51,6 +54,8 @@ impl Draft {
     }
 
     fn store_settings(&mut self, settings: Settings) {
+        // Runs that need no agent are settled only while the cluster is not paused.
+        self.capacity_changed |= settings.enabled != self.stored_settings().enabled;
         self.edit_meta().settings = Some(settings);
     }
 }

@@ -1,5 +1,7 @@
 //! Creating, changing and deleting tasks.
 
+use std::collections::HashSet;
+
 use quoron_proto::internal::{TaskRecord, TaskState};
 use quoron_proto::v1::{
     ChangeTasksRequest, ChangeTasksResponse, DropReason, RunState, Task, TaskAction, UpdateTaskRequest,
@@ -8,9 +10,9 @@ use quoron_proto::v1::{
 use super::Draft;
 use crate::definition::{Definition, same_timing};
 use crate::fields::patched;
-use crate::limits::{MAX_NAMES_PER_REPLY, MAX_TASKS};
+use crate::limits::{MAX_AFFECTED_PER_REPLY, MAX_NAMES_PER_REPLY, MAX_TASKS};
 use crate::refusal::{Problem, Reason, Refusal, quoted};
-use crate::state::{Cold, Live, TaskId};
+use crate::state::{Amounts, Cold, Live, TaskId};
 use crate::time::{date_time, length};
 use crate::validate::{self, Checked};
 
@@ -21,9 +23,7 @@ impl Draft {
             return Err(Refusal::new(Reason::TaskExists, message));
         }
         self.check_room(1)?;
-        Refusal::unless_empty(self.spent_schedule(&checked, None, || "task".to_owned()).into_iter().collect())?;
-        let id = self.insert_task(checked);
-        Ok(self.state.task_view(id))
+        self.store_task(None, checked)
     }
 
     pub fn update_task(&mut self, request: UpdateTaskRequest) -> Result<Task, Refusal> {
@@ -31,14 +31,30 @@ impl Draft {
         patch.status = None;
         let id = self.find_with_etag(&patch.name, &patch.etag)?;
         let task = patched(self.state.tasks[&id].task(), &patch, request.update_mask.as_ref())?;
-        let checked = validate::task(Some(task))?;
-        Refusal::unless_empty(self.spent_schedule(&checked, Some(id), || "task".to_owned()).into_iter().collect())?;
-        self.replace_task(id, checked);
+        self.store_task(Some(id), validate::task(Some(task))?)
+    }
+
+    /// Creates a task or replaces an existing one, if it fits the rest of the state.
+    pub(super) fn store_task(&mut self, existing: Option<TaskId>, checked: Checked) -> Result<Task, Refusal> {
+        let path = || "task".to_owned();
+        let mut problems = self.graph_problems(&[&checked.task], &HashSet::new(), &|_| path());
+        problems.extend(self.unknown_resources(&checked.task, &Amounts::new(), &path));
+        problems.extend(self.spent_schedule(&checked, existing, path));
+        Refusal::unless_empty(problems)?;
+        let id = match existing {
+            Some(id) => {
+                self.replace_task(id, checked);
+                id
+            }
+            None => self.insert_task(checked),
+        };
+        self.finish_graph_edits();
         Ok(self.state.task_view(id))
     }
 
     pub fn delete_task(&mut self, name: &str, etag: &str) -> Result<(), Refusal> {
         let id = self.find_with_etag(name, etag)?;
+        self.check_no_followers(&[id].into(), &HashSet::new())?;
         self.remove_task(id);
         Ok(())
     }
@@ -51,19 +67,31 @@ impl Draft {
 
     pub fn change_tasks(&mut self, request: &ChangeTasksRequest) -> Result<ChangeTasksResponse, Refusal> {
         let ids = self.state.select(&request.names, &request.selector)?;
-        // A name can take 512 bytes, so the count alone does not bound the reply.
-        let mut room = crate::limits::MAX_REPLY_BYTES;
-        let names = (ids.iter().take(MAX_NAMES_PER_REPLY))
-            .map(|id| self.state.tasks[id].name().to_owned())
-            .take_while(|name| room.checked_sub(name.len() + 3).map(|left| room = left).is_some())
-            .collect();
+        let names = self.names(&ids, MAX_NAMES_PER_REPLY);
+        let mut affected = Vec::new();
         match request.action() {
             TaskAction::Unspecified => return Err(Refusal::invalid("action", "is required")),
             TaskAction::Activate => ids.iter().for_each(|id| self.switch(*id, true)),
-            TaskAction::Deactivate => ids.iter().for_each(|id| self.switch(*id, false)),
-            TaskAction::Delete => ids.iter().for_each(|id| self.remove_task(*id)),
+            TaskAction::Deactivate => {
+                affected =
+                    self.names(&self.state.with_descendants(&ids, |_| true)[ids.len()..], MAX_AFFECTED_PER_REPLY);
+                ids.iter().for_each(|id| self.switch(*id, false));
+            }
+            TaskAction::Delete => {
+                self.check_no_followers(&ids.iter().copied().collect(), &HashSet::new())?;
+                ids.iter().for_each(|id| self.remove_task(*id));
+            }
         }
-        Ok(ChangeTasksResponse { names, count: ids.len() as u32 })
+        Ok(ChangeTasksResponse { names, count: ids.len() as u32, affected })
+    }
+
+    /// A name can take 512 bytes, so the count alone does not bound a reply.
+    fn names(&self, ids: &[TaskId], most: usize) -> Vec<String> {
+        let mut room = crate::limits::MAX_REPLY_BYTES * 3 / 4;
+        (ids.iter().take(most))
+            .map(|id| self.state.tasks[id].name().to_owned())
+            .take_while(|name| room.checked_sub(name.len() + 3).map(|left| room = left).is_some())
+            .collect()
     }
 
     pub(super) fn find_with_etag(&self, name: &str, etag: &str) -> Result<TaskId, Refusal> {
@@ -111,6 +139,7 @@ impl Draft {
         schedule_from(self.now, &definition, &mut state);
         self.put_task(id, Some(definition));
         self.put_task_state(id, Some(state));
+        self.note_graph_edit(id, None);
         id
     }
 
@@ -131,6 +160,9 @@ impl Draft {
                 ..old.record
             };
             self.put_task(id, Some(Definition::parsed(record, checked.schedule)));
+            if retimed || old.parents() != self.state.tasks[&id].parents() {
+                self.note_graph_edit(id, Some(&old));
+            }
             if retimed {
                 self.reschedule(id, |_| ());
             }
@@ -164,6 +196,9 @@ impl Draft {
         }
         self.take_due_fires(id);
         self.reschedule(id, |state| state.inactive = !active);
+        let definition = self.state.tasks[&id].clone();
+        // To a task that is switched on, all its edges are new.
+        self.note_graph_edit(id, Some(&*definition).filter(|_| !active));
         if !active {
             self.drop_waiting_fires(id, DropReason::Inactive, |_| true);
         }
@@ -179,17 +214,26 @@ impl Draft {
     }
 
     pub(super) fn remove_task(&mut self, id: TaskId) {
-        let mut definition = Definition::clone(&self.state.tasks[&id]);
-        definition.record.deleted = true;
+        let old = self.state.tasks[&id].clone();
+        self.note_graph_edit(id, Some(&old));
+        let mendable: Vec<_> = self.state.mendable(id).map(|(key, _)| key).collect();
+        mendable.into_iter().for_each(|key| self.put_mendable(key, None));
         let had_records = self.state.task_state(id).last_number > 0;
-        let runs: Vec<_> = self.state.live_runs(id).map(|(key, _)| key).collect();
-        if self.state.started_runs(id).any(|(_, run)| run.may_be_running()) {
+        // Runs that nothing has to wait for go first, so that the name is taken only by one that is still stopping.
+        let idle = self.state.live_runs(id).filter(|(_, run)| !run.may_be_running());
+        for key in idle.map(|(key, _)| key).collect::<Vec<_>>() {
+            let run = self.take_run(key);
+            self.release_followers(key, &run, true);
+        }
+        let running: Vec<_> = self.state.live_runs(id).map(|(key, _)| key).collect();
+        if running.is_empty() {
+            self.forget_task(id);
+        } else {
+            let mut definition = Definition::clone(&old);
+            definition.record.deleted = true;
             self.put_task(id, Some(definition));
             self.reschedule(id, |state| state.inactive = true);
-            runs.into_iter().for_each(|key| self.stop_run(key, RunState::Cancelled, "its task was deleted"));
-        } else {
-            runs.into_iter().for_each(|key| drop(self.take_run(key)));
-            self.forget_task(id);
+            running.into_iter().for_each(|key| self.stop_run(key, RunState::Cancelled, "its task was deleted"));
         }
         if had_records {
             Cold::ALL.into_iter().for_each(|table| self.delete_cold(table.range(id, 0..u64::MAX)));

@@ -116,6 +116,7 @@ impl Engine {
         let record =
             AgentRecord { profile: Some(profile.clone()), retiring, drained: old.drained, ..Default::default() };
         self.draft.put_agent(&name, Some(record));
+        self.draft.note_agent_resources(profile.capacity.keys());
         self.reconcile(link, &profile, hello.fences.into_iter().collect(), !old.retiring);
     }
 

@@ -1,17 +1,20 @@
 //! Giving runs to agents.
 
-use quoron_proto::agent::attach_response::Message;
-use quoron_proto::agent::{Assignment, Profile};
-use quoron_proto::v1::Overlap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::queue::{Rank, Stage};
+use quoron_proto::agent::Profile;
+
+use super::queue::Stage;
+use super::reservations::{Reservation, holders};
 use super::{Engine, LinkId};
-use crate::state::{Live, Needs, RunKey, TaskId, working};
-use crate::time::{Micros, SECOND, date_time, stamp};
+use crate::state::{CLUSTER, Needs, working};
+use crate::time::{Micros, SECOND};
 
 /// How long a new cluster waits for a second server's agent. Without that, its first runs would be
 /// bound to whichever agent happened to attach first, and would not fail over.
 const GATHERING: Micros = SECOND;
+/// How many different claims are tried in vain in one round before the rest wait for the next.
+const MAX_PASSED: usize = 1000;
 
 impl Engine {
     pub(super) fn dispatch(&mut self) {
@@ -20,60 +23,72 @@ impl Engine {
         }
         self.refresh_queue();
         let enabled = self.state().resolved_settings().enabled;
-        let mut passed = None;
+        // One for each resource that a run is short of.
+        let mut reservations: BTreeMap<String, Reservation> = BTreeMap::new();
+        let mut passed_over = HashMap::new();
+        let (mut passed, mut tries) = (None, 0);
         while let Some((rank, needs)) = self.queue.next_head(passed)
-            && (rank.stage == Stage::Cleanup || (enabled && self.state().has_free_place()))
+            && (rank.stage == Stage::Cleanup || enabled)
+            && (rank.stage != Stage::Ordinary || self.state().has_free_place())
+            && tries < MAX_PASSED
         {
-            match self.choose_agent(&needs) {
-                Some((agent, link)) => {
-                    let bound = self.state().able_agents(&needs).nth(1).is_none();
-                    let random_id = self.random_id();
-                    self.draft.begin_attempt(rank.run, &agent, bound, random_id);
-                    self.send_assignment(link, rank.run);
-                    self.refresh_queue();
-                }
-                None => passed = Some(rank),
+            let (key, claim) = (rank.run, &needs.claim);
+            let end = self.state().task_state(key.0).learned.map(|usage| self.now.wall + usage.length_micros);
+            let may_pass = |agent: &Profile| reservations.values().all(|held| held.lets_pass(&agent.name, claim, end));
+            if let Some((agent, link)) = self.choose_agent(&needs, may_pass) {
+                reservations.values_mut().for_each(|held| held.pass(&agent.name, claim, end));
+                let bound = self.state().able_agents(&needs).nth(1).is_none();
+                let random_id = self.random_id();
+                self.draft.begin_attempt(key, &agent, claim, bound, random_id);
+                self.send_assignment(link, key);
+                self.queue.note_start(key.0);
+                self.passed_over.remove(&key.0);
+                self.refresh_queue();
+                continue;
+            }
+            (passed, tries) = (Some(rank), tries + 1);
+            if let Some(resource) = self.bottleneck(&needs).filter(|resource| !reservations.contains_key(*resource)) {
+                let last_elder = self.passed_over.get(&key.0).copied().unwrap_or(self.state().meta.last_fence);
+                passed_over.insert(key.0, last_elder);
+                reservations.extend(self.reserve(&needs, last_elder).map(|held| (resource.to_owned(), held)));
             }
         }
+        self.passed_over.retain(|id, _| self.queue.holds(*id));
+        self.passed_over.extend(passed_over);
     }
 
-    fn refresh_queue(&mut self) {
-        while let Some(id) = self.draft.touched.pop_first() {
-            let wakeup = [self.draft.drop_late_fires(id), self.end_retry_waits(id)].into_iter().flatten().min();
-            self.wakeups.set(id, wakeup);
-            self.draft.touched.remove(&id);
-            let state = &self.draft.state;
-            let place = state.next_to_start(id).map(|key| {
-                let run = &state.runs[&key];
-                let stage = match (&run.cleanup, run.started) {
-                    (Some(_), _) => Stage::Cleanup,
-                    (None, true) => Stage::Started,
-                    (None, false) => Stage::Fresh,
-                };
-                (state.needs(key), Rank { stage, scheduled: run.scheduled(), run: key })
-            });
-            self.queue.set(id, place);
-        }
-    }
-
-    /// Returns when the next of the task's retries is due.
-    fn end_retry_waits(&mut self, id: TaskId) -> Option<Micros> {
-        let waits = self.state().started_runs(id).filter_map(|(key, run)| Some((run.retry_micros?, key)));
-        let (due, later): (Vec<_>, Vec<_>) = waits.partition(|(time, _)| *time <= self.now.wall);
-        due.into_iter().for_each(|(_, key)| self.draft.edit_run(key, |run| run.retry_micros = None));
-        later.into_iter().map(|(time, _)| time).min()
-    }
-
-    /// The least busy agent that can take the run; among equals, this server's own.
-    fn choose_agent(&self, needs: &Needs) -> Option<(Profile, LinkId)> {
+    /// The agents that a run may go to now, whether or not they have room.
+    fn candidates<'a>(&'a self, needs: &'a Needs) -> impl Iterator<Item = (&'a Profile, LinkId)> {
         let gathering = self.gathering_until().is_some();
         let stays = !needs.host.is_empty() && self.state().able_agents(needs).any(|agent| agent.host == needs.host);
-        let (agent, link) = (self.state().able_agents(needs))
-            .filter(|agent| !stays || agent.host == needs.host)
-            .filter(|agent| !(gathering && self.term.servers.contains(&agent.name)))
+        (self.state().able_agents(needs))
+            .filter(move |agent| !stays || agent.host == needs.host)
+            .filter(move |agent| !(gathering && self.term.servers.contains(&agent.name)))
             .filter_map(|agent| Some((agent, self.agents.leased_link(&agent.name)?)))
+    }
+
+    /// The least busy agent with room for the run; among equals, this server's own.
+    fn choose_agent(&self, needs: &Needs, may_pass: impl Fn(&Profile) -> bool) -> Option<(Profile, LinkId)> {
+        if self.state().short_of(CLUSTER, &needs.claim.pools).is_some() {
+            return None;
+        }
+        let (agent, link) = (self.candidates(needs))
+            .filter(|(agent, _)| self.state().short_of(&agent.name, &needs.claim.agent).is_none() && may_pass(agent))
             .min_by_key(|(agent, _)| (self.state().load(&agent.name), agent.name != self.term.server))?;
         Some((agent.clone(), link))
+    }
+
+    fn bottleneck<'a>(&'a self, needs: &'a Needs) -> Option<&'a str> {
+        let on_agents =
+            || self.candidates(needs).find_map(|(agent, _)| self.state().short_of(&agent.name, &needs.claim.agent));
+        self.state().short_of(CLUSTER, &needs.claim.pools).or_else(on_agents)
+    }
+
+    fn reserve(&self, needs: &Needs, last_elder: u64) -> Option<Reservation> {
+        let (state, holders) = (self.state(), holders(self.state()));
+        let on =
+            |agent: &Profile| Reservation::new(state, &holders, &agent.name, &needs.claim, self.now.wall, last_elder);
+        self.candidates(needs).map(|(agent, _)| on(agent)).min_by_key(Reservation::start)
     }
 
     pub(super) fn gathering_until(&self) -> Option<Micros> {
@@ -83,34 +98,5 @@ impl Engine {
             && !self.queue.is_empty()
             && self.state().agents.values().filter_map(|agent| working(agent)).nth(1).is_none();
         gathering.then_some(until)
-    }
-
-    pub(super) fn send_assignment(&mut self, link: LinkId, key: RunKey) {
-        let state = self.state();
-        let (run, definition) = (&state.runs[&key], state.definition_of(key));
-        let Some(attempt) = &run.attempt else { return };
-        let mut params = definition.task().params.clone();
-        params.extend(run.run().params.clone());
-        let task_state = state.task_state(key.0);
-        // Runs that may execute side by side must not take each other for leftovers.
-        let lock_number = if definition.task().overlap() == Overlap::Allow { key.1 } else { 0 };
-        let assignment = Assignment {
-            fence: attempt.fence,
-            task: Some(definition.task().clone()),
-            number: key.1,
-            run_id: run.run_id.clone(),
-            attempt: run.run().attempts,
-            first_step: run.next_step,
-            params,
-            scheduled_time: run.run().scheduled_time,
-            scheduled_date: definition.zone().local(date_time(run.scheduled())).date_naive().to_string(),
-            last_success_time: task_state.last_success_micros.map(stamp),
-            bound: attempt.bound,
-            lock_name: format!("{}/{}.{lock_number}", state.meta.salt, definition.name()),
-            cleanup: run.cleanup.is_some(),
-            marker_scope: format!("{}/{}", state.meta.salt, key.0),
-            oldest_retryable_number: task_state.survivors.first().copied().unwrap_or(task_state.truncated_number + 1),
-        };
-        self.send(link, Message::Assignment(Box::new(assignment)));
     }
 }

@@ -2,14 +2,18 @@
 
 mod agents;
 mod alarms;
+mod assignments;
 mod dispatch;
+mod graph;
 mod leases;
 mod queue;
+mod readiness;
 mod receipts;
 mod reports;
+mod reservations;
 mod timers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::mem::take;
 
 use quoron_proto::agent::attach_response::Message;
@@ -18,7 +22,7 @@ use quoron_proto::internal::Change;
 pub use receipts::Envelope;
 
 use crate::draft::Draft;
-use crate::state::State;
+use crate::state::{State, TaskId};
 use crate::time::{Micros, Now};
 
 /// Names one connection of an agent.
@@ -63,7 +67,10 @@ pub struct Engine {
     overdue: alarms::Alarms,
     /// By task, on the wall clock: the next retry or start deadline.
     wakeups: alarms::Alarms,
+    graph: graph::Graph,
     queue: queue::Queue,
+    /// By task: the newest fence at the time when its waiting run first found no room.
+    passed_over: HashMap<TaskId, u64>,
     receipts: receipts::Index,
     sweep: timers::Sweep,
 }
@@ -82,14 +89,16 @@ impl Engine {
             orders: Vec::new(),
             overdue: alarms::Alarms::default(),
             wakeups: alarms::Alarms::default(),
+            graph: graph::Graph::default(),
             queue: queue::Queue::default(),
+            passed_over: HashMap::new(),
             sweep: timers::Sweep::default(),
         };
         if engine.draft.state.meta.salt.is_empty() {
             engine.draft.edit_meta().salt = engine.random_id();
             engine.draft.edit_meta().sweep_micros = now.wall;
         }
-        engine.draft.touched = engine.draft.state.runs.keys().map(|key| key.0).collect();
+        engine.touch_live_tasks();
         engine.await_unknown_runs();
         engine.notice_outage();
         engine.draft.adopt_zone_data(&engine.term.zone_data_version);
@@ -107,8 +116,8 @@ impl Engine {
     pub fn settle(&mut self) -> Batch {
         self.expire_leases();
         self.take_fires();
-        self.send_stops();
         self.dispatch();
+        self.send_stops();
         self.sweep_journals();
         if self.draft.changed_rows() > 0 {
             self.expire_receipts();

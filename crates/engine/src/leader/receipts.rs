@@ -68,6 +68,7 @@ impl Engine {
             return R::decode(&*receipt.reply).map_err(|error| Refusal::new(Reason::StorageFailed, error.to_string()));
         }
         let reply = carry_out(&mut self.draft)?;
+        self.draft.finish_graph_edits();
         if !request_id.is_empty() {
             let reply = reply.encode_to_vec().into();
             let receipt = Receipt { request_id: request_id.clone(), fingerprint, time_micros: self.now.wall, reply };

@@ -1,23 +1,31 @@
 //! Which run may start. Dispatch and the reasons shown to people both come from here.
 
 use quoron_proto::internal::LiveRun;
-use quoron_proto::v1::WaitReason;
+use quoron_proto::v1::{RunCause, WaitReason};
 
-use super::{RunKey, State, TaskId};
+use super::{CLUSTER, Live, Needs, RunKey, State, TaskId};
 use crate::policy::Policy;
 
 impl State {
-    /// The run of a task that is next to get an agent. Those that have started go first.
+    /// The run of a task that is next to get an agent: one that has started, else a repeat, else the oldest.
     pub(crate) fn next_to_start(&self, id: TaskId) -> Option<RunKey> {
-        let free = |(key, run): &(RunKey, &LiveRun)| run.attempt.is_none() && self.obstacle(*key, run).is_none();
-        let is_held = self.task_states.get(&id)?.held_by_run != 0;
-        let next_fresh = || self.live_runs(id).find(|(_, run)| !run.started && (run.requested || !is_held));
-        let has_room = || self.started_runs(id).count() < self.tasks[&id].task().parallel_limit();
-        let next = self.started_runs(id).find(free).or_else(|| has_room().then(next_fresh)?.filter(free));
-        next.map(|(key, _)| key)
+        let state = self.task_states.get(&id).filter(|state| state.live_runs > 0)?;
+        let is_free = |(key, run): &(RunKey, &LiveRun)| run.attempt.is_none() && self.obstacle(*key, run).is_none();
+        if let Some((key, _)) = self.started_runs(id).find(is_free) {
+            return Some(key);
+        }
+        let task = self.tasks[&id].task();
+        let holds_all = self.graph_state(id).hold.is_some_and(|hold| hold == Default::default());
+        if state.paused || holds_all || self.started_runs(id).count() >= task.parallel_limit() {
+            return None;
+        }
+        let mut fresh = self.live_runs(id).filter(|(_, run)| !run.started).filter(is_free);
+        let oldest = fresh.next()?;
+        let repeat = (task.repeat > 0 && !oldest.1.requested).then(|| fresh.find(|(_, run)| run.is_repeat())).flatten();
+        Some(repeat.unwrap_or(oldest).0)
     }
 
-    /// What holds back a run whose turn it is within its task.
+    /// What holds back a run, other than the task's earlier runs and the lack of an agent or of room.
     fn obstacle(&self, (id, _): RunKey, run: &LiveRun) -> Option<WaitReason> {
         let state = self.task_state(id);
         if run.retry_micros.is_some() {
@@ -27,13 +35,24 @@ impl State {
             None
         } else if state.paused {
             Some(WaitReason::Paused)
+        } else if run.awaited > 0 {
+            Some(WaitReason::Parents)
         } else if self.leaving.contains_key(self.tasks[&id].name()) {
             Some(WaitReason::Predecessor)
-        } else if state.held_by_run != 0 && !run.started && !run.requested {
+        } else if run.started {
+            None
+        } else if state.held_by_run != 0 && !run.requested {
             Some(WaitReason::Held)
         } else {
-            None
+            self.is_held_by_descendants(id, run).then_some(WaitReason::Descendants)
         }
+    }
+
+    pub(crate) fn is_held_by_descendants(&self, id: TaskId, run: &LiveRun) -> bool {
+        self.graph_state(id).hold.is_some_and(|hold| {
+            let is_awaited = hold.spares_next || Some(run.scheduled()) <= hold.spares_until_micros;
+            !(is_awaited && !run.requested && run.run().cause() != RunCause::Repeat)
+        })
     }
 
     pub(crate) fn concurrent(&self) -> usize {
@@ -41,7 +60,16 @@ impl State {
     }
 
     pub(crate) fn has_free_place(&self) -> bool {
-        self.attempts.len() < self.concurrent()
+        self.attempts.len() - (self.exempt as usize) < self.concurrent()
+    }
+
+    /// Why no agent could take such a run, however long it waited.
+    pub(crate) fn hopeless(&self, needs: &Needs) -> Option<WaitReason> {
+        if self.able_agents(needs).next().is_some() {
+            return self.too_small_pool(&needs.claim).map(|_| WaitReason::ClaimTooLarge);
+        }
+        let unclaiming = Needs { claim: Default::default(), ..needs.clone() };
+        Some(if self.able_agents(&unclaiming).next().is_some() { WaitReason::ClaimTooLarge } else { WaitReason::Agent })
     }
 
     /// Why a run that no agent has is not starting.
@@ -49,15 +77,23 @@ impl State {
         let run = &self.runs[&key];
         let is_cleanup = run.cleanup.is_some();
         if let Some(obstacle) = self.obstacle(key, run) {
-            obstacle
+            return obstacle;
         } else if !is_cleanup && !self.resolved_settings().enabled {
-            WaitReason::Paused
+            return WaitReason::Paused;
         } else if !run.started && self.next_to_start(key.0) != Some(key) {
-            WaitReason::Overlap
-        } else if is_cleanup || self.has_free_place() || self.able_agents(&self.needs(key)).next().is_none() {
+            return WaitReason::Overlap;
+        }
+        let needs = self.needs(key);
+        let has_room = self.short_of(CLUSTER, &needs.claim.pools).is_none()
+            && self.able_agents(&needs).any(|agent| self.short_of(&agent.name, &needs.claim.agent).is_none());
+        if let Some(reason) = self.hopeless(&needs) {
+            reason
+        } else if has_room && !is_cleanup && !self.definition_of(key).task().exempt && !self.has_free_place() {
+            WaitReason::Concurrency
+        } else if needs.claim.is_empty() {
             WaitReason::Agent
         } else {
-            WaitReason::Concurrency
+            WaitReason::Resources
         }
     }
 }

@@ -51,6 +51,9 @@ impl State {
                 };
                 self.set_run(key, decoded(value)?.map(whole));
             }
+            Key::Resources => self.resources = shared(value)?.unwrap_or_default(),
+            Key::Outcome(child, parent) => drop(replace(&mut self.outcomes, (child, parent), decoded(value)?)),
+            Key::Mendable(key) => drop(replace(&mut self.mendable, key, shared(value)?)),
             Key::Agent(name) => drop(replace(&mut self.agents, name, shared(value)?)),
             Key::Receipt(sequence) => drop(replace(&mut self.receipts, sequence, shared(value)?)),
             Key::Announcement(server) => drop(replace(&mut self.announcements, server, decoded(value)?)),
@@ -71,6 +74,9 @@ impl State {
                 self.revisions.get(&(*id, *revision)).map(|task| task.record.encode_to_vec())
             }
             Key::Run(key) => self.runs.get(key).map(|run| run.encode_to_vec()),
+            Key::Resources => Some(self.resources.encode_to_vec()),
+            Key::Outcome(child, parent) => self.unused(*child, *parent).map(Message::encode_to_vec),
+            Key::Mendable(key) => self.mendable.get(key).map(|run| run.encode_to_vec()),
             Key::Agent(name) => self.agents.get(name).map(|agent| agent.encode_to_vec()),
             Key::Receipt(sequence) => self.receipts.get(sequence).map(|receipt| receipt.encode_to_vec()),
             Key::Announcement(server) => self.announcements.get(server).map(Message::encode_to_vec),

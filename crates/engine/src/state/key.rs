@@ -21,6 +21,10 @@ pub(crate) enum Key {
     Receipt(u64),
     Announcement(String),
     Content(String),
+    Resources,
+    /// A child and a parent.
+    Outcome(TaskId, TaskId),
+    Mendable(RunKey),
 }
 
 /// A table that stays on disk. Its keys start with the task's id.
@@ -57,6 +61,9 @@ impl Key {
             Self::Receipt(sequence) => numeric(7, &[*sequence]),
             Self::Announcement(server) => textual(8, server),
             Self::Content(id) => textual(9, id),
+            Self::Resources => numeric(10, &[]),
+            Self::Outcome(child, parent) => numeric(11, &[*child, *parent]),
+            Self::Mendable((id, number)) => numeric(12, &[*id, *number]),
         }
     }
 
@@ -74,6 +81,9 @@ impl Key {
             7 => Self::Receipt(number(0)?),
             8 => Self::Announcement(text()?),
             9 => Self::Content(text()?),
+            10 => Self::Resources,
+            11 => Self::Outcome(number(0)?, number(1)?),
+            12 => Self::Mendable((number(0)?, number(1)?)),
             _ => return None,
         })
     }

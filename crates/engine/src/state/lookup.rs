@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use quoron_proto::internal::{LiveRun, TaskState};
-use quoron_proto::v1::Run;
+use quoron_proto::internal::{LiveRun, Tally, TaskState};
+use quoron_proto::v1::{Run, RunCause};
 
 use super::{RunKey, State, TaskId};
 use crate::definition::Definition;
@@ -28,6 +28,15 @@ pub(crate) trait Live {
     fn may_be_running(&self) -> bool;
     /// Whether its agent should stop it. A clean-up is left to finish.
     fn wants_stop(&self) -> bool;
+
+    fn is_repeat(&self) -> bool {
+        self.run().cause() == RunCause::Repeat
+    }
+
+    /// Whether a fire, or the parents' results, led to it in the ordinary way.
+    fn is_on_time(&self) -> bool {
+        matches!(self.run().cause(), RunCause::Schedule | RunCause::Parents)
+    }
 
     fn scheduled(&self) -> Micros {
         micros(self.run().scheduled_time)
@@ -63,14 +72,17 @@ impl State {
 
     pub(crate) fn find(&self, name: &str) -> Result<TaskId, Refusal> {
         self.names.get(name).copied().ok_or_else(|| {
-            Refusal::new(Reason::TaskNotFound, format!("there is no task {}{}", quoted(name), self.nearest_name(name)))
+            Refusal::new(
+                Reason::TaskNotFound,
+                format!("there is no task {}{}", quoted(name), self.nearest_name(name, [].into_iter())),
+            )
         })
     }
 
-    pub(crate) fn nearest_name(&self, name: &str) -> String {
+    pub(crate) fn nearest_name<'a>(&'a self, name: &str, others: impl Iterator<Item = &'a str>) -> String {
         let before = self.names.range::<_, str>((Bound::Unbounded, Bound::Excluded(name))).rev().take(NEARBY_NAMES);
         let after = self.names.range::<_, str>((Bound::Included(name), Bound::Unbounded)).take(NEARBY_NAMES);
-        suggestion(name, before.chain(after).map(|(name, _)| &**name))
+        suggestion(name, before.chain(after).map(|(name, _)| &**name).chain(others))
     }
 
     /// The named tasks, then those that the selector matches, each once.
@@ -102,6 +114,22 @@ impl State {
 
     pub(crate) fn started_runs(&self, id: TaskId) -> impl Iterator<Item = (RunKey, &LiveRun)> {
         self.started.range((id, 0)..(id, u64::MAX)).map(|key| (*key, &*self.runs[key]))
+    }
+
+    /// The oldest live run whose result the children will take as that of a cycle.
+    pub(crate) fn next_result(&self, id: TaskId) -> Option<&LiveRun> {
+        self.live_runs(id).map(|(_, run)| run).find(|run| !run.requested && !run.is_repeat())
+    }
+
+    pub(crate) fn mendable(&self, id: TaskId) -> impl Iterator<Item = (RunKey, &LiveRun)> {
+        self.mendable.range((id, 0)..(id, u64::MAX)).map(|(key, run)| (*key, &**run))
+    }
+
+    /// What the parents have changed that no success of the task has processed.
+    pub(crate) fn unprocessed(&self, id: TaskId) -> Tally {
+        let graph = self.graph_state(id);
+        let (received, processed) = (graph.received.unwrap_or_default(), graph.processed.unwrap_or_default());
+        Tally { changes: received.changes - processed.changes, uncounted: received.uncounted - processed.uncounted }
     }
 
     /// Whether a live run of the task keeps to this revision of it.

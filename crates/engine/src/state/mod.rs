@@ -1,7 +1,9 @@
 //! The replicated state in memory: rows, and indexes that follow from them.
 
 mod admission;
+mod budgets;
 mod codec;
+mod edges;
 mod key;
 mod lookup;
 mod placement;
@@ -9,9 +11,10 @@ mod placement;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Receipt, TaskState};
+use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Outcome, Receipt, Resources, TaskState};
 use quoron_proto::v1::Settings;
 
+pub(crate) use budgets::{Amounts, CLUSTER, Claim};
 pub use codec::Corrupt;
 pub(crate) use key::{Cold, Key, RunKey, TaskId};
 pub(crate) use lookup::Live;
@@ -32,6 +35,11 @@ pub struct State {
     pub(crate) receipts: OrdMap<u64, Arc<Receipt>>,
     pub(crate) announcements: OrdMap<String, Settings>,
     pub(crate) contents: OrdSet<String>,
+    pub(crate) resources: Arc<Resources>,
+    /// Unused results, by child and parent.
+    pub(crate) outcomes: OrdMap<(TaskId, TaskId), Outcome>,
+    /// Runs that failed upstream, as they were before that.
+    pub(crate) mendable: OrdMap<RunKey, Arc<LiveRun>>,
 
     pub(crate) names: OrdMap<Arc<str>, TaskId>,
     /// Deleted tasks whose runs have not stopped yet.
@@ -43,6 +51,12 @@ pub struct State {
     pub(crate) attempts: OrdMap<u64, RunKey>,
     /// How many attempts each agent has.
     pub(crate) loads: OrdMap<String, u32>,
+    /// How many of the attempts are exempt.
+    pub(crate) exempt: u64,
+    /// What attempts have claimed, by agent.
+    pub(crate) used: OrdMap<String, Amounts>,
+    /// By a parent's name: its children, and its place in the `after` of each.
+    pub(crate) followers: OrdMap<String, OrdMap<TaskId, usize>>,
     pub(crate) journal_bytes: u64,
 }
 
@@ -69,10 +83,22 @@ impl State {
             if index.get(old.name()) == Some(&id) {
                 index.remove(old.name());
             }
+            for edge in old.parents() {
+                if self
+                    .followers
+                    .get_mut(&edge.task)
+                    .is_some_and(|children| children.remove(&id).is_some() && children.is_empty())
+                {
+                    self.followers.remove(&edge.task);
+                }
+            }
         }
         if let Some(new) = new {
             let index = if new.record.deleted { &mut self.leaving } else { &mut self.names };
             index.insert(new.name().into(), id);
+            for (place, edge) in new.parents().iter().enumerate() {
+                self.followers.entry(edge.task.clone()).or_default().insert(id, place);
+            }
         }
     }
 
@@ -96,13 +122,11 @@ impl State {
         }
         if let Some(attempt) = old {
             self.attempts.remove(&attempt.fence);
-            let load = self.load(&attempt.agent) - 1;
-            replace(&mut self.loads, attempt.agent.clone(), (load > 0).then_some(load));
+            self.book(attempt, false);
         }
         if let Some(attempt) = new {
             self.attempts.insert(attempt.fence, key);
-            let load = self.load(&attempt.agent) + 1;
-            self.loads.insert(attempt.agent.clone(), load);
+            self.book(attempt, true);
         }
     }
 }

@@ -6,7 +6,7 @@ use quoron_proto::agent::Profile;
 use quoron_proto::internal::AgentRecord;
 use quoron_proto::v1::{Step, Task};
 
-use super::{RunKey, State};
+use super::{Claim, RunKey, State};
 use crate::policy::kinds;
 
 /// What a run needs of an agent.
@@ -21,6 +21,9 @@ pub(crate) struct Needs {
     pub may_use_dedicated: bool,
     /// Where the run would rather go on. It moves only if no able agent is there.
     pub host: String,
+    pub claim: Claim,
+    /// With a claim: the magnitude of its expected duration, which decides what gaps it fits.
+    pub length_class: Option<u32>,
 }
 
 impl Needs {
@@ -47,6 +50,7 @@ impl Needs {
     pub fn met_by(&self, agent: &Profile) -> bool {
         (self.agent.is_empty() || self.agent == agent.name)
             && (self.may_use_dedicated || !agent.dedicated)
+            && self.claim.within(agent)
             && self.labels.iter().all(|(key, value)| agent.labels.get(key) == Some(value))
             && self.datasources.iter().all(|name| agent.datasources.contains(name))
             && self.secrets.iter().all(|name| agent.secrets.contains(name))
@@ -64,7 +68,10 @@ impl State {
     pub(crate) fn needs(&self, key: RunKey) -> Needs {
         let run = &self.runs[&key];
         let host = run.cleanup.as_ref().map_or(&run.files_host, |cleanup| &cleanup.host).clone();
-        Needs { host, ..Needs::of(self.definition_of(key).task(), run.may_use_dedicated) }
+        let needs = Needs { host, ..Needs::of(self.definition_of(key).task(), run.may_use_dedicated) };
+        let claim = if run.cleanup.is_some() { Claim::default() } else { self.claim(key, &needs) };
+        let learned = self.task_state(key.0).learned.filter(|_| !claim.is_empty());
+        Needs { claim, length_class: learned.and_then(|usage| usage.length_micros.checked_ilog2()), ..needs }
     }
 
     /// The agents that could take such a run, whether or not they have room.

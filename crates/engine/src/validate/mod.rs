@@ -5,12 +5,17 @@ mod task;
 
 use std::collections::{BTreeMap, HashMap};
 
+use quoron_proto::names::{is_label_text, is_variable_name, is_word_char};
+use quoron_proto::quantity;
 use quoron_proto::v1::{ApplyTasksRequest, Settings, Task};
 use quoron_schedule::Schedule;
 
-use crate::limits::{MAX_CONCURRENT, MAX_PARAMS_BYTES, MAX_REQUEST_ID_BYTES, MAX_TASKS_PER_APPLY, MAX_VALUE_BYTES};
-use crate::refusal::{Problem, Refusal, quoted};
+use crate::limits::{
+    MAX_CONCURRENT, MAX_NAME_CHARS, MAX_PARAMS_BYTES, MAX_REQUEST_ID_BYTES, MAX_TASKS_PER_APPLY, MAX_VALUE_BYTES,
+};
+use crate::refusal::{Problem, Refusal, quoted, shortened};
 use crate::selector::Selector;
+use crate::state::Amounts;
 use crate::time::{HOUR, Micros, SECOND, span, words};
 
 /// A task as it will be stored. It is sound if checking it added no problem.
@@ -24,6 +29,7 @@ pub struct Checked {
 /// An apply, with the problems found so far; those that depend on the state join them later.
 pub struct CheckedApply {
     pub(crate) tasks: Vec<Checked>,
+    pub(crate) pools: Amounts,
     pub(crate) prune: Option<Selector>,
     pub(crate) content_id: String,
     pub(crate) problems: Vec<Problem>,
@@ -110,8 +116,24 @@ pub fn apply(request: ApplyTasksRequest) -> Result<CheckedApply, Refusal> {
     let check =
         |(index, task)| task::check(task, &mut Report { path: &|| format!("tasks[{index}]"), problems: &mut problems });
     let tasks = request.tasks.into_iter().enumerate().map(check).collect();
+    let pools = pools(&request.pools, &mut Report { path: &String::new, problems: &mut problems });
     let prune = (!request.prune_selector.is_empty()).then_some(selector);
-    Ok(CheckedApply { tasks, prune, content_id: request.content_id, problems })
+    Ok(CheckedApply { tasks, pools, prune, content_id: request.content_id, problems })
+}
+
+fn pools(given: &BTreeMap<String, String>, report: &mut Report) -> Amounts {
+    let capacity = |(name, text): (&String, &String)| {
+        let field = format!("pools.{}", shortened(name, MAX_NAME_CHARS));
+        if name.is_empty() || name.chars().count() > MAX_NAME_CHARS || !name.chars().all(is_word_char) {
+            report.add(&field, "a pool is named as a task is: up to 128 letters, digits, `_`, `-` and `/`");
+        }
+        let amount = quantity::parse(text).unwrap_or_else(|problem| {
+            report.add(&field, problem);
+            0
+        });
+        (name.clone(), amount)
+    };
+    given.iter().map(capacity).collect()
 }
 
 pub fn settings(path: &str, settings: &Settings) -> Result<(), Refusal> {
@@ -131,18 +153,4 @@ pub fn settings(path: &str, settings: &Settings) -> Result<(), Refusal> {
 
 pub(crate) fn run_params(params: &BTreeMap<String, String>) -> Result<(), Refusal> {
     checked("", |report| report.values("params", params))
-}
-
-fn is_word_char(letter: char) -> bool {
-    // Unlike `is_alphanumeric`, this takes the combining marks that Hindi or Thai cannot do without.
-    unicode_ident::is_xid_continue(letter) || matches!(letter, '-' | '/')
-}
-
-pub(crate) fn is_label_text(text: &str) -> bool {
-    text.trim() == text && text.chars().all(|letter| is_word_char(letter) || ".:@+ ".contains(letter))
-}
-
-fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use prost::Message;
-use quoron_proto::v1::{CatchUp, OnLost, Overlap, Task};
+use quoron_proto::quantity::{self, AUTO, CPU, MEMORY, ONE};
+use quoron_proto::v1::{CatchUp, Changes, OnLost, Overlap, Task};
 use quoron_schedule::Schedule;
 use quoron_template::BUILT_IN;
 
 use super::{Checked, Report, is_label_text, is_variable_name, is_word_char, step};
 use crate::definition::parse_schedule;
 use crate::limits::{
-    MAX_DESCRIPTION_BYTES, MAX_DURATION, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_PARAMS, MAX_QUEUED,
-    MAX_RETRIES, MAX_STEPS, MAX_TASK_BYTES,
+    MAX_CLAIMS, MAX_DESCRIPTION_BYTES, MAX_DURATION, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_PARAMS,
+    MAX_PARENTS, MAX_QUEUED, MAX_REPEATS, MAX_RETRIES, MAX_STEPS, MAX_TASK_BYTES,
 };
 use crate::policy::Policy;
-use crate::refusal::quoted;
+use crate::refusal::{quoted, shortened};
 use crate::time::{MILLISECOND, span};
 
 pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
@@ -26,6 +27,8 @@ pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
     labels("labels", &task.labels, report);
     params(&task.params, report);
     policies(&task, report);
+    parents(&task, report);
+    claims(&task, report);
     let schedule = timing(&task, report);
     if task.steps.is_empty() {
         report.add("steps", "the step list is empty; a task needs at least one step");
@@ -107,6 +110,7 @@ fn policies(task: &Task, report: &mut Report) {
     for (field, known) in [
         ("overlap", Overlap::try_from(task.overlap).is_ok()),
         ("catch_up", CatchUp::try_from(task.catch_up).is_ok()),
+        ("changes", Changes::try_from(task.changes).is_ok()),
         ("on_lost", OnLost::try_from(task.on_lost).is_ok()),
     ] {
         if !known {
@@ -115,6 +119,41 @@ fn policies(task: &Task, report: &mut Report) {
     }
     report.at_most("agent", task.agent.len(), MAX_LABEL_BYTES, "bytes");
     labels("agent_labels", &task.agent_labels, report);
+}
+
+fn parents(task: &Task, report: &mut Report) {
+    report.at_most("repeat", task.repeat as usize, MAX_REPEATS as usize, "repeats");
+    if !report.at_most("after", task.after.len(), MAX_PARENTS, "parents") {
+        return;
+    }
+    let mut seen = BTreeSet::new();
+    for (place, edge) in task.after.iter().enumerate().filter(|(_, edge)| !seen.insert(&edge.task)) {
+        report.add(&format!("after[{place}]"), format!("{} is listed twice", quoted(&edge.task)));
+    }
+}
+
+fn claims(task: &Task, report: &mut Report) {
+    if task.exempt && !task.resources.is_empty() {
+        report.add("resources", "has no effect on an `exempt` task, which claims nothing");
+    }
+    if !report.at_most("resources", task.resources.len(), MAX_CLAIMS, "resources") {
+        return;
+    }
+    for (name, text) in &task.resources {
+        let problem = match text.as_str() {
+            AUTO if [CPU, MEMORY].contains(&name.as_str()) => continue,
+            AUTO => "only `cpu` and `memory` can be learned".to_owned(),
+            text => match quantity::parse(text) {
+                // `512m` would be half a byte, and `2` two bytes: nobody means that.
+                Ok(amount) if name == MEMORY && (1..1024 * ONE).contains(&amount) => {
+                    "needs a unit, as in 512MiB".to_owned()
+                }
+                Ok(_) => continue,
+                Err(problem) => problem,
+            },
+        };
+        report.add(&format!("resources.{}", shortened(name, MAX_NAME_CHARS)), problem);
+    }
 }
 
 fn timing(task: &Task, report: &mut Report) -> Option<Schedule> {

@@ -1,14 +1,15 @@
-//! Reading agents.
+//! Reading agents and pools.
 
 use std::ops::Bound;
 
 use quoron_proto::internal::AgentRecord;
-use quoron_proto::v1::{Agent, AgentState, ListAgentsRequest, ListAgentsResponse};
+use quoron_proto::quantity;
+use quoron_proto::v1::{Agent, AgentState, Budget, ListAgentsRequest, ListAgentsResponse, ListPoolsResponse};
 
 use super::{first_name, page_by_name};
 use crate::refusal::Refusal;
 use crate::selector::Selector;
-use crate::state::State;
+use crate::state::{Amounts, CLUSTER, State};
 use crate::time::stamp;
 
 impl State {
@@ -21,6 +22,19 @@ impl State {
         Ok(ListAgentsResponse { agents, next_page_token })
     }
 
+    pub fn list_pools(&self) -> ListPoolsResponse {
+        ListPoolsResponse { pools: self.budgets(CLUSTER, &self.resources.pools) }
+    }
+
+    fn budgets(&self, owner: &str, capacities: &Amounts) -> Vec<Budget> {
+        let budget = |(name, capacity): (&String, &u64)| Budget {
+            name: name.clone(),
+            capacity: quantity::format(*capacity),
+            used: quantity::format(self.used(owner, name)),
+        };
+        capacities.iter().map(budget).collect()
+    }
+
     pub(crate) fn agent_view(&self, agent: &AgentRecord) -> Agent {
         let profile = agent.profile.clone().unwrap_or_default();
         let state = match (agent.silent, agent.retiring) {
@@ -29,6 +43,7 @@ impl State {
             (false, false) => AgentState::Alive,
         };
         Agent {
+            resources: self.budgets(&profile.name, &profile.capacity),
             running: self.load(&profile.name),
             name: profile.name,
             state: state.into(),

@@ -40,7 +40,7 @@ impl State {
         let summary = |day: Day| DaySummary {
             date: date_time(Micros::from(day.number) * DAY).date_naive().to_string(),
             counts: day.counts,
-            longest_duration: proto_length(day.longest_micros),
+            longest_duration: proto_length(day.longest_micros).filter(|_| day.longest_micros > 0),
         };
         Ok(ListDaySummariesResponse {
             days: days.into_values().rev().take(SUMMARY_DAYS as usize).map(summary).collect(),

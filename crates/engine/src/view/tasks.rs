@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use quoron_proto::v1::{ListTasksRequest, ListTasksResponse, Task, TaskStatus};
 
-use super::{first_name, page_by_name};
+use super::{first_name, page_by_name, words};
 use crate::refusal::Refusal;
 use crate::selector::Selector;
 use crate::state::{State, TaskId};
@@ -19,8 +19,12 @@ impl State {
         let selector = Selector::parse("selector", &request.selector)?;
         let rest = self.names.range::<_, str>((Bound::Included(first_name(&request.page_token)?), Bound::Unbounded));
         let matching = rest.filter(|(_, id)| selector.matches(&self.tasks[*id].task().labels));
+        let view = |id| {
+            let task = self.task_view(id);
+            if request.omit_steps { Task { steps: Vec::new(), ..task } } else { task }
+        };
         let (tasks, next_page_token) =
-            page_by_name(matching.map(|(name, id)| (&**name, self.task_view(*id))), request.page_size)?;
+            page_by_name(matching.map(|(name, id)| (&**name, view(*id))), request.page_size)?;
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
@@ -37,8 +41,11 @@ impl State {
             create_time: Some(stamp(definition.record.create_micros)),
             update_time: Some(stamp(definition.record.update_micros)),
             paused: state.paused,
+            waiting: words::task_waiting(self, id),
+            last_state: state.last_state,
+            expected_duration: state.learned.and_then(|usage| proto_length(usage.length_micros)),
             held_by_run: state.held_by_run,
-            longest_duration: proto_length(state.longest_micros).filter(|_| state.last_run.is_some()),
+            longest_duration: proto_length(state.longest_micros).filter(|_| state.longest_micros > 0),
         };
         Task {
             active: Some(!state.inactive),

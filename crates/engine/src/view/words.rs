@@ -1,9 +1,11 @@
 //! The `message` of a run that waits, executes or was dropped.
 
 use quoron_proto::internal::{AgentRecord, LiveRun};
+use quoron_proto::quantity;
 use quoron_proto::v1::{DropReason, DroppedFires, RunState, WaitReason};
 
-use crate::state::{Live, Needs, RunKey, State};
+use crate::refusal::listed;
+use crate::state::{Amounts, CLUSTER, Live, Needs, RunKey, State, TaskId};
 
 pub(super) fn dropped(fires: &DroppedFires) -> String {
     let why = match fires.reason() {
@@ -14,6 +16,7 @@ pub(super) fn dropped(fires: &DroppedFires) -> String {
         DropReason::QueueFull => "dropped, as `max_queued` fires were waiting already",
         DropReason::Late => "dropped, not having started within `start_deadline`",
         DropReason::Held => "dropped while the task was held on failure",
+        DropReason::Unpaired => "dropped, as the parents had no results for that cycle",
         DropReason::Clock => "withdrawn when a clock that had run ahead was corrected",
     };
     format!("{} {} {why}", fires.count, if fires.count == 1 { "fire" } else { "fires" })
@@ -42,6 +45,13 @@ pub(super) fn waiting(state: &State, key: RunKey, reason: WaitReason) -> String 
             format!("waits for one of the cluster's {} places (`scheduler.concurrent`)", settings.concurrent)
         }
         WaitReason::Agent => format!("waits for an agent{}", needed(state, &state.needs(key))),
+        WaitReason::Parents => {
+            let is_busy = |parent: &TaskId| state.task_state(*parent).live_runs > 0;
+            format!("waits for {}", names(state, state.parents(key.0).map(|(parent, _)| parent).filter(is_busy)))
+        }
+        WaitReason::Descendants => "waits until its descendants are through with its last result".to_owned(),
+        WaitReason::Resources => short_of_room(state, &state.needs(key)),
+        WaitReason::ClaimTooLarge => too_large(state, &state.needs(key)),
         WaitReason::Retry => retrying(&state.runs[&key]),
         WaitReason::Held => {
             let failed = state.task_state(key.0).held_by_run;
@@ -50,6 +60,57 @@ pub(super) fn waiting(state: &State, key: RunKey, reason: WaitReason) -> String 
         WaitReason::Paused if settings.enabled => "waits because the task is paused".to_owned(),
         WaitReason::Paused => "waits because the cluster is paused".to_owned(),
         WaitReason::Predecessor => "waits until the run of a deleted task of the same name has stopped".to_owned(),
+    }
+}
+
+/// What a task's next run waits for or, before there is one, what its results wait for.
+pub(super) fn task_waiting(state: &State, id: TaskId) -> String {
+    if let Some((key, _)) = state.live_runs(id).find(|(_, run)| run.attempt.is_none()) {
+        return waiting(state, key, state.wait_reason(key));
+    }
+    let graph = state.graph_state(id);
+    if graph.paired_micros.is_some() {
+        return "has its parents' results, and waits for an ancestor's run of the same cycle".to_owned();
+    }
+    let mut lacking = state.parents(id).map(|(parent, _)| parent).filter(|parent| state.lacks(id, *parent)).peekable();
+    match (graph.newest_micros, lacking.peek()) {
+        (None, _) => String::new(),
+        (Some(_), Some(_)) => format!("waits for {}", names(state, lacking)),
+        (Some(_), None) => "has its parents' results, and waits for its own schedule".to_owned(),
+    }
+}
+
+fn names(state: &State, ids: impl Iterator<Item = TaskId>) -> String {
+    listed(ids.map(|id| state.tasks[&id].name()), ", ")
+}
+
+fn amounts(amounts: &Amounts) -> String {
+    let parts: Vec<String> =
+        amounts.iter().map(|(name, amount)| format!("{name}={}", quantity::format(*amount))).collect();
+    parts.join(", ")
+}
+
+fn short_of_room(state: &State, needs: &Needs) -> String {
+    if let Some(pool) = state.short_of(CLUSTER, &needs.claim.pools) {
+        let [wanted, free] = [needs.claim.pools[pool], state.free(CLUSTER, pool)].map(quantity::format);
+        format!("waits for {wanted} of pool {pool}, which has {free} free")
+    } else if state.able_agents(needs).all(|agent| state.short_of(&agent.name, &needs.claim.agent).is_some()) {
+        format!("waits for an agent with {} free", amounts(&needs.claim.agent))
+    } else {
+        "waits behind a run for which the free resources are being kept".to_owned()
+    }
+}
+
+fn too_large(state: &State, needs: &Needs) -> String {
+    match state.too_small_pool(&needs.claim) {
+        Some(pool) => {
+            let [wanted, size] = [needs.claim.pools[pool], state.resources.pools[pool]].map(quantity::format);
+            format!("cannot start: it claims {wanted} of pool {pool}, which has only {size}")
+        }
+        None => format!(
+            "cannot start: it claims {}, and no agent that could run it has that much",
+            amounts(&needs.claim.agent)
+        ),
     }
 }
 

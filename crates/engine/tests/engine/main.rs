@@ -3,11 +3,16 @@
 mod agents;
 mod clock;
 mod fires;
+mod graph_edits;
+mod graph_properties;
+mod graph_rules;
+mod graph_stories;
 mod journal;
 mod overlap;
 mod placement;
 mod properties;
 mod requests;
+mod resources;
 mod retries;
 mod tasks;
 mod validation;

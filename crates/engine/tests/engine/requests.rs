@@ -63,7 +63,9 @@ fn configuration_gives_first_values_and_an_edit_applies_once() {
     let mut world = World::without_agents();
     let start = |world: &mut World, server: &str, concurrent| {
         let settings = Some(Settings { concurrent, ..Settings::default() });
-        world.ask(|draft| draft.announce(&AnnounceRequest { server: server.into(), settings })).unwrap();
+        world
+            .ask(|draft| draft.announce(&AnnounceRequest { server: server.into(), settings, ..Default::default() }))
+            .unwrap();
         world.follower.settings().concurrent.unwrap()
     };
     assert_eq!(start(&mut world, "a", None), 20);

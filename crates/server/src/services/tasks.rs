@@ -4,8 +4,9 @@ use quoron_engine::validate;
 use quoron_proto::v1::task_service_server::TaskService;
 use quoron_proto::v1::{
     ActivateTaskRequest, ApplyTasksRequest, ApplyTasksResponse, ChangeTasksRequest, ChangeTasksResponse,
-    CreateTaskRequest, DeactivateTaskRequest, DeleteTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse,
-    Task, UpdateTaskRequest,
+    CreateTaskRequest, DeactivateTaskRequest, DeletePoolRequest, DeleteTaskRequest, GetTaskRequest, LinkTasksRequest,
+    ListPoolsRequest, ListPoolsResponse, ListTasksRequest, ListTasksResponse, Task, UnlinkTasksRequest,
+    UpdateTaskRequest,
 };
 use tonic::{Request, Response};
 
@@ -57,6 +58,25 @@ impl TaskService for Api {
         })
         .await?;
         self.0.write(envelope, |draft| draft.apply_tasks(checked)).await
+    }
+
+    async fn link_tasks(&self, request: Request<LinkTasksRequest>) -> Reply<Task> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.link_tasks(&request)).await
+    }
+
+    async fn unlink_tasks(&self, request: Request<UnlinkTasksRequest>) -> Reply<Task> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.unlink_tasks(&request)).await
+    }
+
+    async fn list_pools(&self, _: Request<ListPoolsRequest>) -> Reply<ListPoolsResponse> {
+        Ok(Response::new(self.0.read().await?.list_pools()))
+    }
+
+    async fn delete_pool(&self, request: Request<DeletePoolRequest>) -> Reply<()> {
+        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        self.0.write(envelope, move |draft| draft.delete_pool(&request.name)).await
     }
 
     async fn change_tasks(&self, request: Request<ChangeTasksRequest>) -> Reply<ChangeTasksResponse> {

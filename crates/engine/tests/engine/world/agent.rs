@@ -1,9 +1,10 @@
 //! An agent that speaks the real protocol and only pretends to execute steps.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use quoron_engine::LinkId;
-use quoron_engine::time::Micros;
+use quoron_engine::time::{Micros, stamp};
 use quoron_proto::agent::{Assignment, Profile, Report};
 use quoron_proto::v1::{StepResult, StepState};
 
@@ -15,6 +16,8 @@ pub struct Act {
     pub length: Micros,
     pub state: StepState,
     pub changes: Option<u64>,
+    pub memory_bytes: u64,
+    pub cpu: Micros,
 }
 
 impl Act {
@@ -28,6 +31,8 @@ impl Act {
                 .into_iter()
                 .find_map(|(word, state)| words.contains(&word).then_some(state))
                 .unwrap_or(StepState::Succeeded),
+            memory_bytes: after("mebibytes").map_or(0, |count| count.parse::<u64>().unwrap() << 20),
+            cpu: after("cpu").map_or(0, span),
             changes: after("changes").map(|count| count.parse().unwrap()),
         }
     }
@@ -50,16 +55,14 @@ pub struct Agent {
 }
 
 impl Held {
-    pub fn end_step(&mut self, state: StepState, changes: Option<u64>) -> Report {
+    pub fn end_step(&mut self, state: StepState, now: Micros) -> Report {
         let error = if state == StepState::Succeeded { "" } else { "it did not succeed" };
-        let result = StepResult {
-            start_time: self.executing.as_ref().map(|_| Default::default()),
-            step: self.step,
-            state: state.into(),
-            changes,
-            error: error.into(),
-            ..StepResult::default()
-        };
+        let mut result = StepResult { step: self.step, state: state.into(), error: error.into(), ..Default::default() };
+        if let Some((end, act)) = &self.executing {
+            (result.start_time, result.end_time) = (Some(stamp(end - act.length)), Some(stamp(now)));
+            (result.changes, result.peak_memory_bytes) = (act.changes, act.memory_bytes);
+            result.cpu_time = Duration::from_micros(act.cpu as u64).try_into().ok();
+        }
         self.executing = None;
         self.unacknowledged.insert(Report { fence: self.assignment.fence, result: Some(result) }).clone()
     }

@@ -5,8 +5,8 @@ use prost::Message;
 use quoron_engine::time::{Micros, micros};
 use quoron_engine::{Draft, Envelope, Refusal, validate};
 use quoron_proto::v1::{
-    ApplyTasksRequest, ApplyTasksResponse, BackfillTaskRequest, CancelRunRequest, ListRunsRequest, RetryRunRequest,
-    Run, RunTasksRequest, Settings, TaskStatus, UpdateSettingsRequest,
+    ApplyTasksRequest, ApplyTasksResponse, BackfillTaskRequest, CancelRunRequest, LinkTasksRequest, ListRunsRequest,
+    RetryRunRequest, Run, RunTasksRequest, Settings, Task, TaskStatus, UnlinkTasksRequest, UpdateSettingsRequest,
 };
 use quoron_taskfile::Source;
 
@@ -82,6 +82,29 @@ impl World {
     pub fn backfill(&mut self, task: &str, from: &str, to: &str) -> Result<Vec<Run>, Refusal> {
         let request = BackfillTaskRequest { task: task.into(), from: from.into(), to: to.into(), ..Default::default() };
         self.ask(|draft| draft.backfill_task(&request)).map(|response| response.runs)
+    }
+
+    pub fn link(&mut self, parent: &str, child: &str) -> Result<Task, Refusal> {
+        let request = LinkTasksRequest { parent: parent.into(), child: child.into(), ..Default::default() };
+        self.ask(|draft| draft.link_tasks(&request))
+    }
+
+    pub fn unlink(&mut self, parent: &str, child: &str) -> Result<Task, Refusal> {
+        let request = UnlinkTasksRequest { parent: parent.into(), child: child.into(), ..Default::default() };
+        self.ask(|draft| draft.unlink_tasks(&request))
+    }
+
+    /// When each run of a task began, as in `Tue 02:10`.
+    pub fn times(&self, task: &str) -> Vec<String> {
+        let starts = self.starts.iter().filter(|start| start.task() == task);
+        starts
+            .map(|start| DateTime::from_timestamp_micros(start.wall).unwrap().format("%a %H:%M").to_string())
+            .collect()
+    }
+
+    /// The tasks in the order in which their steps began.
+    pub fn order(&self) -> String {
+        self.starts.iter().map(Start::task).collect::<Vec<_>>().join(" ")
     }
 
     pub fn set_active(&mut self, task: &str, active: bool) {

@@ -65,6 +65,8 @@ pub struct World {
     pub writes: usize,
     /// If set, how long the run of each fire takes, for fires five minutes apart.
     pub lengths_by_fire: Vec<Micros>,
+    /// Called after every round.
+    pub invariant: Option<fn(&World)>,
     plans: BTreeMap<String, VecDeque<Act>>,
     inbox: Vec<(u64, Said)>,
     last_link: u64,
@@ -96,6 +98,7 @@ impl World {
             rejections: Vec::new(),
             writes: 0,
             lengths_by_fire: Vec::new(),
+            invariant: None,
             plans: BTreeMap::new(),
             inbox: Vec::new(),
             last_link: 0,
@@ -219,6 +222,7 @@ impl World {
                 }
             }
             batch.orders.into_iter().for_each(|order| self.deliver(order));
+            self.invariant.inspect(|check| check(self));
         }
         panic!("the engine never comes to rest");
     }
@@ -232,8 +236,8 @@ impl World {
             }
             for held in agent.held.values_mut().filter(|held| held.unacknowledged.is_none()) {
                 let report = match held.executing.clone() {
-                    Some((end, act)) if end <= self.now.monotonic => held.end_step(act.state, act.changes),
-                    _ if held.stopped => held.end_step(StepState::Cancelled, None),
+                    Some((end, act)) if end <= self.now.monotonic => held.end_step(act.state, self.now.monotonic),
+                    _ if held.stopped => held.end_step(StepState::Cancelled, self.now.monotonic),
                     _ => continue,
                 };
                 said.push(Said::Report(Box::new(report)));
@@ -275,8 +279,8 @@ impl World {
             let act = planned
                 .unwrap_or_else(|| Act::parse(if held.assignment.cleanup { &step.on_stop } else { &step.shell }));
             let fire = (micros(held.assignment.scheduled_time) - time(START)) / (5 * MINUTE) - 1;
-            let length = self.lengths_by_fire.get(fire as usize).unwrap_or(&act.length);
-            held.executing = Some((self.now.monotonic + length, act));
+            let length = *self.lengths_by_fire.get(fire as usize).unwrap_or(&act.length);
+            held.executing = Some((self.now.monotonic + length, Act { length, ..act }));
             let (agent, assignment) = (agent.profile.name.clone(), held.assignment.clone());
             self.starts.push(Start { wall: self.now.wall, agent, step: held.step, assignment });
         }
