@@ -42,13 +42,10 @@ fn a_dedicated_agent_takes_only_scheduled_work_that_is_addressed_to_it() {
     let addressed = |task| with(task, json!({"agent": "reserved"}));
     let ticking = |name| scheduled_task(name, "* * * * * *", "true");
     define(&cluster, [addressed(ticking("own")), ticking("foreign"), addressed(shell_task("manual", "true"))]);
-    let asked = cluster.start_run("manual");
     wait_for_successes(&cluster, "own", 2);
     assert!(cluster.runs("foreign").iter().all(|run| run.attempts == 0));
-    assert_waits(&cluster, "manual", asked, WaitReason::Agent);
-    assert_mentions(&cluster.run("manual", asked).message, &["reserved is dedicated"]);
 
-    cluster.cli(&["cancel", "manual"]).success();
+    assert_mentions(&cluster.cli(&["run", "manual"]).failure(), &["dedicated", "--force"]);
     cluster.cli(&["run", "--wait", "--force", "manual"]).success();
 }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use quoron_proto::v1::StepState::{Cancelled, Lost, Succeeded, TimedOut};
-use quoron_proto::v1::{Run, RunState, StepState, WaitReason};
+use quoron_proto::v1::{CancelRunRequest, Run, RunState, StepState, WaitReason};
 use quoron_tests::{Database, OwnedChild, is_alive, wait_for, wait_for_some};
 use serde_json::json;
 
@@ -91,7 +91,7 @@ fn no_successor_starts_until_on_stop_has_succeeded() {
     cluster.start_run("remote");
     wait_until_held(&cluster, "remote.1.1");
     cluster.start_run("remote");
-    let request = quoron_proto::v1::CancelRunRequest { task: "remote".to_owned(), number: 1, ..Default::default() };
+    let request = CancelRunRequest { task: "remote".to_owned(), number: 1, ..Default::default() };
     cluster.call(|client| client.cancel_run(request)).unwrap();
     wait_for("a failed clean-up", || cluster.run("remote", 1).message.contains("will be tried again"));
     assert_waits(&cluster, "remote", 2, WaitReason::Overlap);

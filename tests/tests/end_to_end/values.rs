@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 
-use quoron_proto::v1::WaitReason;
+use quoron_proto::v1::{RunState, WaitReason};
 use quoron_tests::{Database, Port, run};
 use serde_json::{Value, json};
 use url::Url;
@@ -80,7 +80,7 @@ fn a_secret_reaches_only_the_steps_that_name_it_and_is_never_shown_or_stored() {
     assert_waits(&cluster, "call", cluster.start_run("call"), WaitReason::Agent);
     let agent =
         cluster.start_agent("keeper", &["--datasource", "default=sqlite:any.db"], &[("QUORON_SECRETS_API_KEY", VALUE)]);
-    let record = cluster.wait_for_state("call", 1, quoron_proto::v1::RunState::Succeeded);
+    let record = cluster.wait_for_state("call", 1, RunState::Succeeded);
 
     assert_eq!(cluster.sandbox.read("given"), VALUE);
     assert_mentions(&service.join().unwrap().1, &[VALUE]);
