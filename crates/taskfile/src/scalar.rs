@@ -143,9 +143,10 @@ fn parse_enum(options: &EnumDescriptor, text: &str) -> Result<i32, String> {
     })
 }
 
-/// The field that a bare string stands for, in a message that refers to a task.
-fn task_field(message: &MessageDescriptor) -> Option<FieldDescriptor> {
-    message.fields().next().filter(|field| field.name() == "task" && field.kind() == Kind::String && !field.is_list())
+/// The field that a bare string stands for, in a message that begins with a task's name or a URL.
+fn bare_field(message: &MessageDescriptor) -> Option<FieldDescriptor> {
+    let first = message.fields().next()?;
+    (matches!(first.name(), "task" | "url") && first.kind() == Kind::String && !first.is_list()).then_some(first)
 }
 
 fn parse_message(descriptor: MessageDescriptor, text: &str) -> Result<DynamicMessage, String> {
@@ -156,7 +157,7 @@ fn parse_message(descriptor: MessageDescriptor, text: &str) -> Result<DynamicMes
             Err(_) => Err(format!("expected a time such as 2027-03-01T09:00:00Z, not {text:?}")),
         },
         _ => {
-            let field = task_field(&descriptor).ok_or_else(|| expected_fields(&descriptor))?;
+            let field = bare_field(&descriptor).ok_or_else(|| expected_fields(&descriptor))?;
             let mut message = DynamicMessage::new(descriptor);
             message.set_field(&field, Value::String(text.to_owned()));
             Ok(message)
@@ -176,7 +177,7 @@ fn format_message(descriptor: &MessageDescriptor, message: &DynamicMessage) -> O
         TIMESTAMP => Some(message.transcode_to::<Timestamp>().ok()?.to_string()),
         _ => {
             let field =
-                task_field(descriptor).filter(|field| message.has_field(field) && message.fields().count() == 1)?;
+                bare_field(descriptor).filter(|field| message.has_field(field) && message.fields().count() == 1)?;
             Some(message.get_field(&field).as_str()?.to_owned())
         }
     }

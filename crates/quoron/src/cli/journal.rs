@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
-use anyhow::Result;
-use chrono::TimeDelta;
+use anyhow::{Result, ensure};
 use clap::Args;
 use quoron_client::Client;
-use quoron_proto::time::duration;
+use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::{
-    GetRunRequest, ListRunsRequest, Run, StatementResult, StepResult, TruncateJournalsRequest, WaitReason,
+    Counts, GetRunRequest, ListDaySummariesRequest, ListRunsRequest, Run, StatementResult, StepResult,
+    TruncateJournalsRequest, WaitReason,
 };
 
 use super::print::{self, Table, time};
@@ -33,6 +33,23 @@ pub fn explanation(run: &Run) -> String {
     }
 }
 
+/// How a run stands, in one line.
+pub fn summary(run: &Run) -> String {
+    let took = run.end_time.and(run.start_time).map(|_| format!(" after {}", time::took(run.start_time, run.end_time)));
+    let why = Some(explanation(run)).filter(|why| !why.is_empty()).map(|why| format!(": {why}"));
+    format!("{} {}{}{}\n", run_name(run), print::word(run.state()), took.unwrap_or_default(), why.unwrap_or_default())
+}
+
+/// `3 succeeded, 1 dropped late`.
+pub fn outcomes(counts: Counts) -> String {
+    let counts = print::fields(&dynamic(&counts));
+    let words = |(name, count): &(String, String)| match name.as_str() {
+        "timed_out" => format!("{count} of the failed timed out"),
+        _ => format!("{count} {}", name.replace('_', " ")),
+    };
+    counts.iter().map(words).collect::<Vec<_>>().join(", ")
+}
+
 #[derive(Args)]
 pub struct Runs {
     #[arg(value_name = "TASK[.RUN]")]
@@ -43,11 +60,18 @@ pub struct Runs {
     /// List every record
     #[arg(long, conflicts_with = "limit")]
     all: bool,
+    /// List the outcomes of each day in UTC, in place of the records
+    #[arg(long)]
+    days: bool,
 }
 
 impl Runs {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let (client, RunName { task, number }) = (session.client()?, self.run);
+        if self.days {
+            ensure!(number.is_none(), "--days sums up a task, not a run: write `quoron runs {task} --days`");
+            return days(session, &client, task, self.limit).await;
+        }
         if let Some(number) = number {
             let run = client.get_run(GetRunRequest { task, number }).await?;
             return if session.json() { print::message(&run) } else { print::text(&details(&run)?) };
@@ -67,6 +91,19 @@ impl Runs {
         }
         Ok(())
     }
+}
+
+async fn days(session: &Session, client: &Client, task: String, limit: Option<usize>) -> Result<()> {
+    let mut days = client.list_day_summaries(ListDaySummariesRequest { task }).await?.days;
+    days.truncate(limit.unwrap_or(usize::MAX));
+    if session.json() {
+        return print::list("days", &days);
+    }
+    let mut table = Table::new(&["DAY (UTC)", "LONGEST", "OUTCOMES"]);
+    for day in &days {
+        table.dashed_row(&[&day.date, &time::span(day.longest_duration), &outcomes(day.counts.unwrap_or_default())]);
+    }
+    print::text(&table.to_string())
 }
 
 /// Up to `limit` records, and whether there are more.
@@ -118,6 +155,7 @@ fn details(run: &Run) -> Result<String> {
     }
     facts.fact("Started", time::full(run.start_time));
     facts.fact("Took", time::took(run.start_time, run.end_time));
+    facts.fact("Next attempt", time::full(run.retry_time));
     facts.fact("Agent", &run.agent);
     if run.attempts > 1 {
         facts.fact("Attempts", run.attempts.to_string());
@@ -137,24 +175,29 @@ fn details(run: &Run) -> Result<String> {
 }
 
 fn step_heading(step: &StepResult, attempts: u32) -> String {
-    let cpu = TimeDelta::from_std(duration(step.cpu_time)).ok().filter(|cpu| !cpu.is_zero());
+    let cpu = step.cpu_time.filter(|cpu| *cpu != Default::default());
     let parts = [
         Some(print::word(step.state())),
         step.start_time.map(|_| time::took(step.start_time, step.end_time)),
         (attempts > 1).then(|| format!("attempt {} on {}", step.attempt, step.agent)),
         step.exit_code.filter(|&code| code != 0).map(|code| format!("exit code {code}")),
+        (step.http_status > 0).then(|| format!("HTTP {}", step.http_status)),
         step.changes.map(|changes| print::count(changes, "change")),
-        cpu.map(|cpu| format!("{} CPU", time::precise(cpu))),
+        cpu.map(|_| format!("{} CPU", time::span(cpu))),
         (step.peak_memory_bytes > 0).then(|| format!("{} MiB", step.peak_memory_bytes.div_ceil(1 << 20))),
     ];
-    format!("Step {} ({}): {}", step.step, step.id, parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    let kind = if step.cleanup { "Clean-up after step" } else { "Step" };
+    format!("{kind} {} ({}): {}", step.step, step.id, parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 fn step_body(step: &StepResult) -> String {
     let mut text: String = step.statements.iter().map(statement).collect();
     text.extend(step.output.lines().map(|line| format!("| {line}\n")));
     if !step.error.is_empty() {
-        text += &format!("error: {}", step.error);
+        text += &format!("error: {}\n", step.error);
+    }
+    if !step.diagnosis.is_empty() {
+        text += &format!("when it was stopped:\n{}", print::indented(&step.diagnosis));
     }
     text
 }

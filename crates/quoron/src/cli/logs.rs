@@ -34,12 +34,15 @@ impl Logs {
                 print::text(&serde_json::to_string(&dynamic(&piece))?)?;
                 continue;
             }
-            if execution.replace((piece.attempt, piece.step)) != Some((piece.attempt, piece.step)) {
+            if execution.replace(piece.execution) != Some(piece.execution) {
                 let attempt = if piece.attempt > 1 { format!(", attempt {}", piece.attempt) } else { String::new() };
-                print::note(&format!("{line_break}--- {task}.{}, step {}{attempt}", piece.number, piece.step));
+                let kind = if piece.cleanup { "clean-up after step" } else { "step" };
+                print::note(&format!("{line_break}--- {task}.{}, {kind} {}{attempt}", piece.number, piece.step));
                 (position, line_break) = (0, "");
             }
-            if piece.offset > position {
+            if !piece.note.is_empty() {
+                print::note(&format!("{}--- {}", std::mem::take(&mut line_break), piece.note));
+            } else if piece.offset > position {
                 print::note(&format!("{line_break}--- {} not kept", print::count(piece.offset - position, "byte")));
             }
             print::bytes(&piece.data)?;

@@ -1,5 +1,6 @@
 //! The command line. Each group of commands has a file, with its arguments and its output.
 
+mod agents;
 mod apply;
 mod cluster;
 mod control;
@@ -9,6 +10,7 @@ mod next;
 mod print;
 mod serve;
 mod session;
+mod start;
 mod targets;
 mod tasks;
 
@@ -55,7 +57,11 @@ enum Command {
     /// Stop scheduling tasks; running runs finish
     Deactivate(tasks::Change),
     /// Run tasks now
-    Run(control::Start),
+    Run(start::Start),
+    /// Try a run that failed or was stopped again, from the step at which it ended
+    Retry(start::Retry),
+    /// Run a task for each of its fires in a past range
+    Backfill(start::Backfill),
     /// Stop a running run, or withdraw a queued one
     Cancel(control::Cancel),
     /// Stop new starts, of one task or of all
@@ -68,6 +74,10 @@ enum Command {
     Logs(logs::Logs),
     /// Remove old records from journals
     Truncate(journal::Truncate),
+    /// List the agents, which execute steps
+    Agents(agents::Agents),
+    /// Stop giving an agent new runs
+    Drain(agents::Drain),
     /// Explain a schedule and list its next fires; needs no server
     Next(next::Next),
     /// The servers and the settings that they share
@@ -110,6 +120,10 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Activate(command) => block_on(command.execute(session, TaskAction::Activate, "Activated")),
         Command::Deactivate(command) => block_on(command.execute(session, TaskAction::Deactivate, "Deactivated")),
         Command::Run(command) => block_on(command.execute(session)),
+        Command::Retry(command) => block_on(command.execute(session)),
+        Command::Backfill(command) => block_on(command.execute(session)),
+        Command::Agents(command) => block_on(command.execute(session)),
+        Command::Drain(command) => block_on(command.execute(session)),
         Command::Cancel(command) => block_on(command.execute(session)),
         Command::Pause(command) => block_on(command.pause(session)),
         Command::Resume(command) => block_on(command.resume(session)),
@@ -145,9 +159,9 @@ fn advice(error: &Error) -> Option<&'static str> {
         }
         (_, Code::Unauthenticated) => {
             "Set QUORON_TOKEN to the cluster's secret, which `quoron token show` prints on the server's host. \
-             For a local server with a data folder of its own, give --data-dir."
+             For a local server with a data folder of its own, give --data-dir, or to an agent --secret-file."
         }
-        (_, Code::NotFound) => "`quoron list` shows the tasks, and `quoron runs TASK` a task's runs.",
+        (_, Code::NotFound) => "`quoron list`, `quoron runs TASK` and `quoron agents` show what there is.",
         (_, Code::Unimplemented) => "Check that the address is a Quoron server's, and not of an older version.",
         _ => return None,
     })

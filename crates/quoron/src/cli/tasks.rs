@@ -5,9 +5,10 @@ use clap::Args;
 use quoron_client::Client;
 use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::{
-    ApplyTasksRequest, ChangeTasksRequest, GetTaskRequest, ListTasksRequest, Task, TaskAction, TaskStatus,
+    ApplyTasksRequest, ChangeTasksRequest, Counts, GetTaskRequest, ListTasksRequest, Task, TaskAction, TaskStatus,
 };
 
+use super::journal::outcomes;
 use super::print::{self, Table, time};
 use super::session::Session;
 use super::targets::{self, Targets, not_blank};
@@ -32,12 +33,20 @@ fn state(task: &Task, status: &TaskStatus) -> String {
     let parts = [
         (task.active == Some(false)).then(|| "inactive".to_owned()),
         status.paused.then(|| "paused".to_owned()),
+        (status.held_by_run > 0).then(|| format!("held by run {}", status.held_by_run)),
         (status.running == 1).then(|| "running".to_owned()),
         (status.running > 1).then(|| format!("{} running", status.running)),
         (status.queued > 0).then(|| format!("{} queued", status.queued)),
     ];
     let parts: Vec<String> = parts.into_iter().flatten().collect();
     if parts.is_empty() { "active".to_owned() } else { parts.join(", ") }
+}
+
+/// Fires dropped for any reason.
+fn dropped(counts: &Counts) -> u64 {
+    let counts = dynamic(counts);
+    let dropped = counts.fields().filter(|(field, _)| field.name().starts_with("dropped_"));
+    dropped.filter_map(|(_, count)| count.as_u64()).fold(0, u64::saturating_add)
 }
 
 #[derive(Args)]
@@ -62,7 +71,8 @@ impl List {
             print::note(none);
             return Ok(());
         }
-        let mut table = Table::new(&["NAME", "SCHEDULE", "STATE", "LAST RUN", "NEXT FIRE"]);
+        let mut table =
+            Table::new(&["NAME", "SCHEDULE", "STATE", "LAST RUN", "LONGEST", "FAILED", "DROPPED", "NEXT FIRE"]);
         for mut task in tasks {
             let status = task.status.take().unwrap_or_default();
             let schedule = match (task.schedule.as_str(), task.timezone.as_str()) {
@@ -73,14 +83,17 @@ impl List {
                 .last_run
                 .as_ref()
                 .map(|run| format!("{} {}", print::word(run.state()), time::relative(run.end_time)));
-            let cells = [
+            let counts = status.counts.unwrap_or_default();
+            table.dashed_row(&[
                 &task.name,
                 &schedule,
                 &state(&task, &status),
                 &last.unwrap_or_default(),
+                &time::span(status.longest_duration),
+                &counts.failed.to_string(),
+                &dropped(&counts).to_string(),
                 &time::full(status.next_fire_time),
-            ];
-            table.row(&cells.map(|cell| if cell.is_empty() { "-" } else { cell }));
+            ]);
         }
         print::text(&table.to_string())
     }
@@ -101,6 +114,10 @@ impl Show {
         let status = task.status.take().unwrap_or_default();
         let mut facts = Table::default();
         facts.fact("State", state(&task, &status));
+        if status.held_by_run > 0 {
+            let release = format!("fires are dropped until `quoron retry {0}` or `quoron activate {0}`", task.name);
+            facts.fact("Hold", release);
+        }
         facts.fact("Next fire", time::full(status.next_fire_time));
         if let Some(run) = &status.last_run {
             let (state, took) = (print::word(run.state()), time::took(run.start_time, run.end_time));
@@ -110,10 +127,8 @@ impl Show {
             );
         }
         facts.fact("Last success", time::full(status.last_success_time));
-        let counts = print::fields(&dynamic(&status.counts.unwrap_or_default()));
-        let counts: Vec<String> =
-            counts.iter().map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
-        facts.fact("Outcomes", counts.join(", "));
+        facts.fact("Outcomes", outcomes(status.counts.unwrap_or_default()));
+        facts.fact("Longest run", time::span(status.longest_duration));
         facts.fact("Created", time::full(status.create_time));
         facts.fact("Updated", time::full(status.update_time));
         print::text(&format!("{}\n{facts}", quoron_taskfile::write_message(&definition(task))))

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use quoron_proto::STEP_KINDS;
+use quoron_proto::v1::{Step, Task};
 use quoron_taskfile::scalar::{parse_bool, parse_duration, parse_size};
 use quoron_taskfile::suggestion;
 
@@ -65,7 +66,7 @@ impl Agent {
             host: layers.get("agent.host", network::parse_name)?,
             dedicated: layers.get("agent.dedicated", parse_bool)?.unwrap_or(false),
             step_kinds: layers.get("agent.step_kinds", parse_step_kinds)?.unwrap_or_default(),
-            labels: layers.labels,
+            labels: checked_labels(layers.labels)?,
             datasources: layers.datasources,
             secrets: layers.secrets,
         })
@@ -93,6 +94,15 @@ impl Agent {
             ..defaults
         }
     }
+}
+
+/// A label that no task could ask for is a mistake.
+fn checked_labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    let steps = vec![Step { shell: "true".to_owned(), ..Default::default() }];
+    let task = Task { name: "task".to_owned(), agent_labels: labels.clone(), steps, ..Default::default() };
+    quoron_engine::validate::task(Some(task))
+        .map_err(|refusal| anyhow!("the agent's labels are refused: {refusal}"))?;
+    Ok(labels)
 }
 
 /// An empty list is refused, as the agent would read it as all kinds.

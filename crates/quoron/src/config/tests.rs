@@ -188,3 +188,33 @@ fn libraries_are_quiet_in_the_log_unless_named() {
     assert_eq!(logged("--log-level debug"), ["info", "debug"]);
     assert_eq!(logged("--log-level openraft=warn"), ["info", "raft"]);
 }
+
+#[test]
+fn an_agents_labels_and_secrets_merge_and_no_secret_is_shown() {
+    let home = Home::new();
+    fs::write(home.path("key"), "\u{feff} hunter3\r\n").unwrap();
+    let file = "[agent]\nlabels = { zone = 'a', rack = 1 }\nstep_kinds = ['SQL', 'http']\noutput_budget = '1MiB'\n\
+                [secrets]\nApi = 'hunter1'";
+    let flags = format!("--label zone=b --dedicated --step-secret KEY={}", home.path("key").display());
+    let agent = home.load(file, &[("QUORON_SECRETS_API", "hunter2")], &flags).unwrap().agent;
+    assert_eq!(format!("{:?} {:?}", agent.labels, agent.step_kinds), r#"{"rack": "1", "zone": "b"} ["sql", "http"]"#);
+    assert_eq!((agent.secrets["api"].expose(), agent.secrets["key"].expose()), ("hunter2", " hunter3"));
+    assert_eq!((agent.dedicated, agent.output_budget_bytes), (true, Some(1 << 20)));
+    assert!(!format!("{agent:?}").contains("hunter"));
+    for flags in ["--step-secret hunter1", "--step-secret A=hunter1", "--step-kinds=", "--label a", "--label a=!"] {
+        assert!(!refusal("", &[], flags).contains("hunter"));
+    }
+    assert!(refusal("[agent]\nstep_kinds = []", &[], "").contains("no kind of step"));
+}
+
+#[test]
+fn an_agent_ignores_a_servers_keys_and_has_a_folder_of_its_own() {
+    let home = Home::new();
+    fs::write(home.path("q.toml"), "[server]\nname = 's'\nlisten = '0.0.0.0'\n[agent]\nname = 'a'").unwrap();
+    let mut args = AgentArgs::default();
+    args.locations.config = Some(home.path("q.toml"));
+    let data_dir = |args: &AgentArgs| AgentConfig::load(args, &home.environment(&[])).unwrap().data_dir;
+    assert_eq!(data_dir(&args), home.path(".local/state/quoron/agents/a"));
+    args.locations.data_dir = Some("here".into());
+    assert_eq!(data_dir(&args), Path::new("here"));
+}

@@ -68,9 +68,6 @@ impl ServerStreamingService<Bytes> for Script {
     type Future = std::future::Ready<Result<Response<Self::ResponseStream>, Status>>;
 
     fn call(&mut self, request: Request<Bytes>) -> Self::Future {
-        if request.metadata().get("authorization").is_none_or(|header| header != "Bearer key") {
-            return std::future::ready(Err(Status::unauthenticated("wrong token")));
-        }
         self.requests.lock().unwrap().push_back(request.into_inner());
         let reply = self.replies.lock().unwrap().pop_front().unwrap_or(Err(Status::internal("an unexpected call")));
         std::future::ready(
@@ -89,6 +86,10 @@ impl Service<http::Request<Body>> for Script {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        // As a real server does, before it reads the body: an agent sends none until its link is open.
+        if request.headers().get("authorization").is_none_or(|header| header != "Bearer key") {
+            return Box::pin(async { Ok(Status::unauthenticated("wrong token").into_http()) });
+        }
         let script = self.clone();
         Box::pin(async move { Ok(Grpc::new(Raw).server_streaming(script, request).await) })
     }

@@ -12,7 +12,9 @@ fn waiting_fails_unless_the_run_succeeds_and_says_why() {
     let mock = Mock::start();
     let step =
         StepResult { step: 2, error: "exit code 3".into(), output: "disk full\u{1b}\n".into(), ..Default::default() };
-    for (state, expected) in [(RunState::Succeeded, 0), (RunState::Cancelled, 1), (RunState::Failed, 1)] {
+    for (state, expected) in
+        [(RunState::Succeeded, 0), (RunState::Cancelled, 1), (RunState::Replaced, 1), (RunState::Failed, 1)]
+    {
         mock.reply(RunTasksResponse { runs: vec![run(4, RunState::Queued)] });
         mock.reply(Run { steps: vec![step.clone()], ..run(4, state) });
         let (code, output, _) = mock.run(&["run", "a", "-p", "day=x=y", "--wait"]);
@@ -95,4 +97,32 @@ fn cancel_pause_and_truncate_pass_their_arguments_on() {
     mock.reply(TruncateJournalsResponse { removed_records: 5, tasks: 1 });
     assert_eq!(mock.succeed(&["truncate", "--keep", "0"]), "Removed 5 records from 1 task.\n");
     assert_eq!(mock.request::<TruncateJournalsRequest>().keep, Some(0));
+}
+
+#[test]
+fn a_run_is_said_to_lack_an_agent_only_if_it_still_does() {
+    let mock = Mock::start();
+    let lacking = Run { wait_reason: WaitReason::Agent.into(), message: "no agent".into(), ..run(4, RunState::Queued) };
+    for (now, line) in [(run(4, RunState::Running), "a.4 queued\n"), (lacking.clone(), "a.4 queued: no agent\n")] {
+        mock.reply(RunTasksResponse { runs: vec![lacking.clone()] });
+        mock.reply(now);
+        assert_eq!(mock.succeed(&["run", "a", "--force"]), line);
+    }
+    assert!(mock.request::<RunTasksRequest>().force);
+}
+
+#[test]
+fn draining_waits_for_the_agents_last_run() {
+    let mock = Mock::start();
+    let agent = |running| Agent { name: "w".into(), drained: true, running, ..Default::default() };
+    mock.reply(agent(1));
+    mock.reply(ListAgentsResponse { agents: vec![agent(0)], ..Default::default() });
+    assert_eq!(mock.json(&["drain", "w", "--wait"]), json!({"name": "w", "drained": true}));
+}
+
+#[test]
+fn an_agent_with_a_wrong_token_says_so_and_ends() {
+    let output = Mock::start().command(&["agent", "--name", "w"]).env("QUORON_TOKEN", "other").output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_has(&String::from_utf8_lossy(&output.stderr), &["refuse the agent's token", "QUORON_TOKEN"]);
 }

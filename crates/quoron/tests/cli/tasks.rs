@@ -22,8 +22,8 @@ fn two_pages(mock: &Mock) {
 #[test]
 fn apply_sends_a_folder_as_one_request_and_prints_the_changes() {
     let mock = Mock::start();
-    mock.file("jobs/a.YML", "tasks: [{name: a}]");
-    mock.file("jobs/deep/b.json", r#"{"tasks": [{"name": "b"}]}"#);
+    mock.file("jobs/a.YML", "tasks: [{name: a, steps: [{shell: date}]}]");
+    mock.file("jobs/deep/b.json", r#"{"tasks": [{"name": "b", "steps": [{"shell": "date"}]}]}"#);
     mock.file("jobs/.hidden.yaml", "[");
     mock.file("jobs/notes.txt", "[");
     std::os::unix::fs::symlink("..", mock.home.path().join("jobs/deep/circle")).unwrap();
@@ -47,7 +47,7 @@ fn apply_sends_a_folder_as_one_request_and_prints_the_changes() {
 #[test]
 fn the_servers_violations_get_their_lines() {
     let mock = Mock::start();
-    mock.file("t.yaml", "tasks:\n- name: a\n  steps:\n  - sql: BEGIN\n");
+    mock.file("t.yaml", "tasks:\n- name: a\n  steps:\n  - sql: SELECT 1\n");
     let details = ErrorDetails::with_bad_request_violation("tasks[0].steps[0].sql", "does nothing");
     mock.refuse(Status::with_error_details(Code::InvalidArgument, "a problem", details));
     let (code, _, errors) = mock.run(&["apply", "-f", "t.yaml"]);
@@ -89,7 +89,7 @@ fn bulk_commands_send_their_action() {
     for (command, action) in
         [("delete", TaskAction::Delete), ("activate", TaskAction::Activate), ("deactivate", TaskAction::Deactivate)]
     {
-        mock.reply(ChangeTasksResponse { names: vec!["a".into(), "b".into()], count: 2 });
+        mock.reply(ChangeTasksResponse { names: vec!["a".into(), "b".into()], count: 2, ..Default::default() });
         assert_has(&mock.succeed(&[command, "a", "-l", "x"]).to_lowercase(), &[&format!("{command}d 2 tasks.")]);
         let request: ChangeTasksRequest = mock.request();
         assert_eq!((request.action(), request.names.concat(), request.selector), (action, "a".into(), "x".into()));

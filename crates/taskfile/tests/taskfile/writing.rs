@@ -70,3 +70,22 @@ proptest! {
         prop_assert_eq!(tasks(&text), original, "{}", text);
     }
 }
+
+#[test]
+fn policies_and_http_steps_are_written_as_they_were_read() {
+    let text = r#"tasks:
+  - name: call
+    overlap: skip
+    retry_backoff: 1.5
+    on_lost: fail
+    steps:
+      - http: http://localhost/{{day}}?a=b#c
+      - http:
+          url: http://localhost/
+          method: POST
+          accepted_statuses: [200, 404]
+"#;
+    let read = tasks(text);
+    assert_eq!(read[0].steps[0].http.as_ref().unwrap().url, "http://localhost/{{day}}?a=b#c");
+    assert_eq!(write(&read), text);
+}

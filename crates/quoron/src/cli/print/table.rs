@@ -31,6 +31,11 @@ impl Table {
         self.rows.push(cells.iter().map(AsRef::as_ref).enumerate().map(cell).collect());
     }
 
+    /// A row with `-` in its empty cells.
+    pub fn dashed_row(&mut self, cells: &[&str]) {
+        self.row(&cells.iter().map(|&cell| if cell.is_empty() { "-" } else { cell }).collect::<Vec<_>>());
+    }
+
     /// A label and its value, unless that is empty.
     pub fn fact(&mut self, label: &str, value: impl AsRef<str>) {
         if !value.as_ref().is_empty() {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use prost_types::Timestamp;
-use quoron_proto::time::date_time;
+use quoron_proto::time::{date_time, duration};
 use quoron_schedule::Zone;
 
 /// The user's zone, with the scheduler's rules for it, which may be newer than the system's.
@@ -43,7 +43,12 @@ pub fn took(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
     start.and_then(date_time).map(|start| precise(end - start)).unwrap_or_default()
 }
 
-pub fn precise(span: TimeDelta) -> String {
+/// A duration of the API.
+pub fn span(span: Option<prost_types::Duration>) -> String {
+    span.and_then(|_| TimeDelta::from_std(duration(span)).ok()).map(precise).unwrap_or_default()
+}
+
+fn precise(span: TimeDelta) -> String {
     match span.num_milliseconds().max(0) {
         millis @ ..1000 => format!("{millis}ms"),
         millis @ ..60_000 => format!("{}.{}s", millis / 1000, millis % 1000 / 100),
