@@ -45,10 +45,27 @@ impl Caller {
         let page = self.read("TaskService.ListTasks", json!({"page_size": 2}));
         let rest = self.read("TaskService.ListTasks", json!({"page_token": page["nextPageToken"]}));
         assert_eq!([&page["tasks"][1]["name"], &rest["tasks"][0]["name"]], ["greet", "held"]);
+        let edge = json!({"parent": "a", "child": "greet"});
+        assert_eq!(self.change("TaskService.LinkTasks", edge.clone())["after"][0]["task"], "a");
+        assert_eq!(self.change("TaskService.UnlinkTasks", edge)["after"], Value::Null);
+        self.change("TaskService.ApplyTasks", json!({"pools": {"dwh": "4"}}));
+        assert_eq!(self.read("TaskService.ListPools", json!({}))["pools"][0]["capacity"], "4");
+        self.change("TaskService.DeletePool", json!({"name": "dwh"}));
         let change = json!({"action": "TASK_ACTION_DEACTIVATE", "names": ["a", "held"]});
         assert_eq!(self.change("TaskService.ChangeTasks", change)["count"], 2);
         self.change("TaskService.DeleteTask", json!({"name": "a"}));
         assert_eq!(task_names(&self.cluster), ["greet", "held"]);
+    }
+
+    fn manage_edges_and_pools(&mut self) {
+        let edge = json!({"parent": "greet", "child": "held"});
+        assert_eq!(self.change("TaskService.LinkTasks", edge.clone())["after"][0]["task"], "greet");
+        assert_eq!(self.change("TaskService.UnlinkTasks", edge)["after"], Value::Null);
+
+        self.change("TaskService.ApplyTasks", json!({"pools": {"kept": "4", "spare": "1"}}));
+        self.change("TaskService.DeletePool", json!({"name": "spare"}));
+        let listed = self.read("TaskService.ListPools", json!({}));
+        assert_eq!(listed["pools"], json!([{"name": "kept", "capacity": "4", "used": "0"}]));
     }
 
     fn manage_runs(&mut self) {
@@ -98,6 +115,7 @@ impl Caller {
 fn a_follower_describes_and_answers_every_call() {
     let mut caller = Caller { cluster: servers(3).start(), called: BTreeSet::new(), requests: 0 };
     caller.manage_tasks();
+    caller.manage_edges_and_pools();
     caller.manage_runs();
     caller.manage_agents();
     caller.manage_the_cluster();
