@@ -65,6 +65,10 @@ calls! {
         write deactivate_task(DeactivateTaskRequest) -> v1::Task;
         write apply_tasks(ApplyTasksRequest) -> v1::ApplyTasksResponse;
         write change_tasks(ChangeTasksRequest) -> v1::ChangeTasksResponse;
+        write link_tasks(LinkTasksRequest) -> v1::Task;
+        write unlink_tasks(UnlinkTasksRequest) -> v1::Task;
+        read list_pools(ListPoolsRequest) -> v1::ListPoolsResponse;
+        write delete_pool(DeletePoolRequest) -> ();
     }
     RunServiceClient {
         write run_tasks(RunTasksRequest) -> v1::RunTasksResponse;

@@ -47,7 +47,11 @@ impl Node {
             }
             false => None,
         };
-        let server = quoron_server::Config { raft: raft_config(config, address, &secret), settings: config.scheduler, agent_resources: Vec::new() };
+        let server = quoron_server::Config {
+            raft: raft_config(config, address, &secret),
+            settings: config.scheduler,
+            agent_resources: config.agent.resources.keys().cloned().collect(),
+        };
         let server = Server::start(server, listener).await?;
         if let Err(error) = config.keep_secret(&secret) {
             server.shutdown().await?;

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, Value};
+use quoron_proto::quantity::{AUTO, CPU, MEMORY};
 
 use crate::problem::Notes;
 use crate::tree::{Content, Entry, Node};
@@ -46,6 +47,10 @@ fn field_value(field: &FieldDescriptor, node: &Node, notes: &mut Notes) -> Optio
         (Content::Map(entries), Kind::Message(pair)) if field.is_map() => return Some(map(&pair, entries, notes)),
         (Content::List(items), _) if field.is_list() => {
             return Some(Value::List(items.iter().filter_map(|item| single(field, name, item, notes)).collect()));
+        }
+        (Content::Scalar { text, .. }, _) if name == "resources" && text.eq_ignore_ascii_case(AUTO) => {
+            let learned = |resource: &str| (MapKey::String(resource.to_owned()), Value::String(AUTO.to_owned()));
+            return Some(Value::Map([CPU, MEMORY].map(learned).into()));
         }
         _ if field.is_map() => "expected `key: value` pairs",
         _ if field.is_list() => "expected a list: start each item with `- `, or write `[a, b]`",

@@ -72,8 +72,12 @@ impl TaskFile {
             allowed.push(entry.clone());
         }
         let message = convert::message(descriptor::<ApplyTasksRequest>(), &allowed, notes);
+        let known_pools = self.request.pools.clone();
         if let Err(error) = self.request.merge(message.encode_to_vec().as_slice()) {
             notes.insert((document.line, error.to_string()));
+        }
+        for (name, _) in known_pools.iter().filter(|(name, capacity)| self.request.pools[*name] != **capacity) {
+            notes.insert((document.line, format!("the pool `{name}` was given another capacity before")));
         }
     }
 

@@ -23,7 +23,7 @@ pub fn write(request: &ApplyTasksRequest) -> String {
         let _ = write!(text, "{}:", field.name());
         field_value(&mut text, &field, value, 2);
     }
-    if text.is_empty() { "tasks: []\n".to_owned() } else { text }
+    if request.has_field_by_name("tasks") { text } else { text + "tasks: []\n" }
 }
 
 /// Any message of the API in the same style. No character that disturbs a terminal is left unescaped, but tabs.

@@ -7,6 +7,7 @@ mod definitions;
 mod durability;
 mod examples;
 mod failover;
+mod graphs;
 mod grpc;
 mod journal;
 mod load;

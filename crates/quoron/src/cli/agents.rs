@@ -55,13 +55,17 @@ impl Agents {
             print::note(none);
             return Ok(());
         }
-        let mut table = Table::new(&["NAME", "STATE", "RUNS", "HOST", "STEPS", "DATASOURCES", "SECRETS", "LABELS"]);
+        let mut table =
+            Table::new(&["NAME", "STATE", "RUNS", "IN USE", "HOST", "STEPS", "DATASOURCES", "SECRETS", "LABELS"]);
         for agent in &agents {
             let labels: Vec<String> = agent.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let used: Vec<String> =
+                agent.resources.iter().map(|it| format!("{} {}/{}", it.name, it.used, it.capacity)).collect();
             table.dashed_row(&[
                 &agent.name,
                 &state(agent),
                 &agent.running.to_string(),
+                &used.join(", "),
                 &agent.host,
                 &if agent.step_kinds.is_empty() { "all".to_owned() } else { agent.step_kinds.join(",") },
                 &agent.datasources.join(","),

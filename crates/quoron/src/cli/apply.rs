@@ -136,6 +136,10 @@ fn report(response: &ApplyTasksResponse, dry_run: bool) -> Result<String> {
             writeln!(text, "  {}: {before} -> {after}", field.field)?;
         }
     }
+    for pool in &response.pools {
+        let before = if pool.before.is_empty() { "(new)" } else { &pool.before };
+        writeln!(text, "pool {}: {before} -> {}", pool.field, pool.after)?;
+    }
     let ApplyTasksResponse { created, updated, deleted, unchanged, .. } = *response;
     let changed: usize = [created, updated, deleted].iter().map(|&count| count as usize).sum();
     if changed > response.changes.len() {

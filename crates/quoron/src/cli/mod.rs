@@ -4,10 +4,12 @@ mod agents;
 mod apply;
 mod cluster;
 mod control;
+mod graph;
 mod journal;
 mod logs;
 mod next;
 mod print;
+mod resources;
 mod serve;
 mod session;
 mod start;
@@ -56,7 +58,17 @@ enum Command {
     Activate(tasks::Change),
     /// Stop scheduling tasks; running runs finish
     Deactivate(tasks::Change),
-    /// Run tasks now
+    /// Make one task follow another
+    Link(graph::Link),
+    /// Stop one task from following another
+    Unlink(graph::Edge),
+    /// Draw the graph of tasks with their states
+    Graph(graph::Graph),
+    /// List the cluster-wide budgets and their use
+    Pools(resources::Pools),
+    /// From inside a step: report that it changed this many rows or items
+    Push(resources::Push),
+    /// Run tasks now, with the unscheduled tasks below them
     Run(start::Start),
     /// Try a run that failed or was stopped again, from the step at which it ended
     Retry(start::Retry),
@@ -119,6 +131,11 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Delete(command) => block_on(command.execute(session, TaskAction::Delete, "Deleted")),
         Command::Activate(command) => block_on(command.execute(session, TaskAction::Activate, "Activated")),
         Command::Deactivate(command) => block_on(command.execute(session, TaskAction::Deactivate, "Deactivated")),
+        Command::Link(command) => block_on(command.execute(session)),
+        Command::Unlink(command) => block_on(command.unlink(session)),
+        Command::Graph(command) => block_on(command.execute(session)),
+        Command::Pools(command) => block_on(command.execute(session)),
+        Command::Push(command) => command.execute(),
         Command::Run(command) => block_on(command.execute(session)),
         Command::Retry(command) => block_on(command.execute(session)),
         Command::Backfill(command) => block_on(command.execute(session)),

@@ -26,7 +26,10 @@ struct NewRuns {
     /// Let the runs go to dedicated agents
     #[arg(long)]
     force: bool,
-    /// Wait for the runs to end, and fail unless all succeed
+    /// Leave out the tasks below
+    #[arg(long)]
+    only: bool,
+    /// Wait for the runs to end, and fail unless all succeed or are skipped
     #[arg(short, long)]
     wait: bool,
 }
@@ -48,6 +51,7 @@ impl Start {
             selector: self.targets.selector.unwrap_or_default(),
             params: self.runs.params.into_iter().collect(),
             force: self.runs.force,
+            only: self.runs.only,
             ..Default::default()
         };
         let runs = client.run_tasks(request).await?.runs;
@@ -105,13 +109,15 @@ impl Backfill {
             to: self.to.unwrap_or_default(),
             params: self.runs.params.into_iter().collect(),
             force: self.runs.force,
+            only: self.runs.only,
             validate_only: self.dry_run,
             ..Default::default()
         };
         let runs = client.backfill_task(request).await?.runs;
         ensure!(!runs.is_empty(), "the task has no fire in that range");
         if self.dry_run && !session.json() {
-            let fires: String = runs.iter().map(|run| time::full(run.scheduled_time) + "\n").collect();
+            let fires: String =
+                runs.iter().map(|run| format!("{} {}\n", time::full(run.scheduled_time), run.task)).collect();
             let count = print::count(runs.len() as u64, "run");
             return print::text(&format!("{}Would queue {count}.", print::indented(&fires)));
         }
@@ -131,14 +137,15 @@ async fn report(session: &Session, client: &Client, mut runs: Vec<Run>, wait: bo
     if session.json() {
         print::list("runs", &runs)?;
     }
-    let failed = runs.iter().filter(|run| wait && run.state() != RunState::Succeeded).count();
+    let failed =
+        runs.iter().filter(|run| wait && !matches!(run.state(), RunState::Succeeded | RunState::Skipped)).count();
     ensure!(failed == 0, "{failed} of {} did not succeed", print::count(runs.len() as u64, "run"));
     Ok(())
 }
 
 /// The reply predates dispatch, so only a second look tells whether the run really lacks an agent.
 async fn announcement(client: &Client, run: &Run) -> String {
-    if run.wait_reason() != WaitReason::Agent {
+    if !matches!(run.wait_reason(), WaitReason::Agent | WaitReason::Resources) {
         return summary(run);
     }
     match client.get_run(GetRunRequest { task: run.task.clone(), number: run.number }).await {

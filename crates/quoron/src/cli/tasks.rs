@@ -1,11 +1,14 @@
 //! `list`, `show`, `export`, `delete`, `activate` and `deactivate`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::Args;
 use quoron_client::Client;
 use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::{
-    ApplyTasksRequest, ChangeTasksRequest, Counts, GetTaskRequest, ListTasksRequest, Task, TaskAction, TaskStatus,
+    ApplyTasksRequest, Budget, ChangeTasksRequest, Counts, GetTaskRequest, ListPoolsRequest, ListTasksRequest, Task,
+    TaskAction, TaskStatus,
 };
 
 use super::journal::outcomes;
@@ -15,9 +18,12 @@ use super::targets::{self, Targets, not_blank};
 
 const PAGE_SIZE: i32 = 1000;
 
-async fn all_tasks(client: &Client, selector: Option<String>) -> Result<Vec<Task>> {
-    let mut request =
-        ListTasksRequest { page_size: PAGE_SIZE, selector: selector.unwrap_or_default(), ..Default::default() };
+fn matching(selector: Option<String>) -> ListTasksRequest {
+    ListTasksRequest { selector: selector.unwrap_or_default(), ..Default::default() }
+}
+
+pub async fn all_tasks(client: &Client, mut request: ListTasksRequest) -> Result<Vec<Task>> {
+    request.page_size = PAGE_SIZE;
     let mut tasks = Vec::new();
     loop {
         let page = client.list_tasks(request.clone()).await?;
@@ -30,6 +36,11 @@ async fn all_tasks(client: &Client, selector: Option<String>) -> Result<Vec<Task
 }
 
 fn state(task: &Task, status: &TaskStatus) -> String {
+    activity(task, status).unwrap_or_else(|| "active".to_owned())
+}
+
+/// `None` for an active task that has nothing to do.
+pub fn activity(task: &Task, status: &TaskStatus) -> Option<String> {
     let parts = [
         (task.active == Some(false)).then(|| "inactive".to_owned()),
         status.paused.then(|| "paused".to_owned()),
@@ -39,7 +50,7 @@ fn state(task: &Task, status: &TaskStatus) -> String {
         (status.queued > 0).then(|| format!("{} queued", status.queued)),
     ];
     let parts: Vec<String> = parts.into_iter().flatten().collect();
-    if parts.is_empty() { "active".to_owned() } else { parts.join(", ") }
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 /// Fires dropped for any reason.
@@ -63,7 +74,9 @@ impl List {
         } else {
             "No tasks yet: add some with `quoron apply -f FILE`."
         };
-        let tasks = all_tasks(&session.client()?, self.selector).await?;
+        let tasks =
+            all_tasks(&session.client()?, ListTasksRequest { omit_steps: !session.json(), ..matching(self.selector) })
+                .await?;
         if session.json() {
             return print::list("tasks", &tasks);
         }
@@ -76,6 +89,8 @@ impl List {
         for mut task in tasks {
             let status = task.status.take().unwrap_or_default();
             let schedule = match (task.schedule.as_str(), task.timezone.as_str()) {
+                ("", _) if task.after.len() == 1 => format!("after {}", task.after[0].task),
+                ("", _) if !task.after.is_empty() => format!("after {} tasks", task.after.len()),
                 ("", _) | (_, "") => task.schedule.clone(),
                 (schedule, zone) => format!("{schedule} ({zone})"),
             };
@@ -118,6 +133,9 @@ impl Show {
             let release = format!("fires are dropped until `quoron retry {0}` or `quoron activate {0}`", task.name);
             facts.fact("Hold", release);
         }
+        if !status.waiting.is_empty() {
+            facts.fact("Waiting", &status.waiting);
+        }
         facts.fact("Next fire", time::full(status.next_fire_time));
         if let Some(run) = &status.last_run {
             let (state, took) = (print::word(run.state()), time::took(run.start_time, run.end_time));
@@ -149,18 +167,26 @@ pub struct Export {
 impl Export {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let (client, Targets { names, selector }) = (session.client()?, self.targets);
-        let mut tasks =
-            if names.is_empty() || selector.is_some() { all_tasks(&client, selector).await? } else { Vec::new() };
+        let is_whole = names.is_empty() && selector.is_none();
+        let mut tasks = if names.is_empty() || selector.is_some() {
+            all_tasks(&client, matching(selector)).await?
+        } else {
+            Vec::new()
+        };
         for name in names {
             tasks.push(client.get_task(GetTaskRequest { name }).await?);
         }
         tasks.sort_by(|a, b| a.name.cmp(&b.name));
         tasks.dedup_by(|a, b| a.name == b.name);
         let tasks: Vec<Task> = tasks.into_iter().map(definition).collect();
-        if session.json() {
+        let is_wanted = |pool: &Budget| is_whole || tasks.iter().any(|task| task.resources.contains_key(&pool.name));
+        let pools = client.list_pools(ListPoolsRequest {}).await?.pools.into_iter().filter(is_wanted);
+        let pools: BTreeMap<String, String> = pools.map(|pool| (pool.name, pool.capacity)).collect();
+        if session.json() && pools.is_empty() {
             return print::list("tasks", &tasks);
         }
-        print::bytes(quoron_taskfile::write(&ApplyTasksRequest { tasks, ..Default::default() }).as_bytes())
+        let file = ApplyTasksRequest { tasks, pools, ..Default::default() };
+        if session.json() { print::message(&file) } else { print::bytes(quoron_taskfile::write(&file).as_bytes()) }
     }
 }
 
@@ -189,6 +215,12 @@ impl Change {
         }
         let verb = if self.dry_run { format!("Would {}", print::word(action)) } else { done.to_owned() };
         let count = print::count(response.count, "task");
+        if !response.affected.is_empty() {
+            let names = response.affected.join(", ");
+            print::text(&format!(
+                "These no longer wait for it, or no longer run if they follow nothing else: {names}"
+            ))?;
+        }
         print::text(&match response.names.as_slice() {
             [] => format!("{verb} {count}."),
             [name] => format!("{verb} {name}."),

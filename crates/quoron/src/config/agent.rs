@@ -23,6 +23,8 @@ pub struct Agent {
     pub output_budget_bytes: Option<u64>,
     pub host: Option<String>,
     pub labels: BTreeMap<String, String>,
+    /// Beside or in place of the machine's own, in thousandths.
+    pub resources: BTreeMap<String, u64>,
     pub dedicated: bool,
     /// Empty: all.
     pub step_kinds: Vec<String>,
@@ -56,7 +58,11 @@ impl AgentConfig {
 }
 
 impl Agent {
-    pub(super) fn from_layers(layers: Layers) -> Result<Self> {
+    pub(super) fn from_layers(mut layers: Layers) -> Result<Self> {
+        let amount = |(name, text): (String, String)| match quoron_proto::quantity::parse(&text) {
+            Ok(amount) => Ok((name, amount)),
+            Err(problem) => Err(anyhow!("the agent's resource {name} {problem}")),
+        };
         Ok(Self {
             lease: layers.get("agent.lease", positive_duration)?,
             kill_grace: layers.get("agent.kill_grace", parse_duration)?,
@@ -66,7 +72,8 @@ impl Agent {
             host: layers.get("agent.host", network::parse_name)?,
             dedicated: layers.get("agent.dedicated", parse_bool)?.unwrap_or(false),
             step_kinds: layers.get("agent.step_kinds", parse_step_kinds)?.unwrap_or_default(),
-            labels: checked_labels(layers.labels)?,
+            labels: checked_labels(layers.take_pairs("labels"))?,
+            resources: layers.take_pairs("resources").into_iter().map(amount).collect::<Result<_>>()?,
             datasources: layers.datasources,
             secrets: layers.secrets,
         })
@@ -86,6 +93,7 @@ impl Agent {
             output_budget_bytes: self.output_budget_bytes.unwrap_or(defaults.output_budget_bytes),
             host: self.host.clone().unwrap_or(defaults.host),
             labels: self.labels.clone(),
+            capacity: defaults.capacity.clone().into_iter().chain(self.resources.clone()).collect(),
             dedicated: self.dedicated,
             step_kinds: self.step_kinds.clone(),
             datasources: exposed(&self.datasources),

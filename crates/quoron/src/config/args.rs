@@ -75,6 +75,9 @@ pub struct CommonArgs {
     /// A label of the agent, for tasks' agent_labels; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE")]
     pub labels: Vec<String>,
+    /// What runs can claim of the agent, as in gpu=2; may be repeated [default: the machine's cpu and memory]
+    #[arg(long = "resource", value_name = "NAME=AMOUNT")]
+    pub resources: Vec<String>,
     /// Take only scheduled work that is addressed to this agent
     #[arg(long)]
     pub dedicated: bool,
@@ -124,7 +127,10 @@ impl CommonArgs {
             layers.set_datasource(name, url).context("--datasource takes NAME=URL")?;
         }
         for labels in &self.labels {
-            layers.set_labels(labels).context("--label")?;
+            layers.set_pairs("labels", labels).context("--label")?;
+        }
+        for resources in &self.resources {
+            layers.set_pairs("resources", resources).context("--resource")?;
         }
         for (secret, position) in self.step_secrets.iter().zip(1..) {
             // Neither part is shown, as the secret itself may have been put in its place.

@@ -15,6 +15,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Environment, Locations, Secret};
 
 const SECTIONS: [&str; 7] = ["server", "scheduler", "raft", "agent", "datasources", "secrets", "log"];
+const PAIR_KEYS: [&str; 2] = ["labels", "resources"];
 
 fn keys(section: &str) -> Vec<String> {
     let keys: &[&str] = match section {
@@ -31,6 +32,7 @@ fn keys(section: &str) -> Vec<String> {
             "data_dir",
             "host",
             "labels",
+            "resources",
             "dedicated",
             "step_kinds",
             "output_budget",
@@ -55,7 +57,8 @@ pub(super) struct Layers {
     pub datasources: BTreeMap<String, Secret>,
     /// By name in lower case.
     pub secrets: BTreeMap<String, Secret>,
-    pub labels: BTreeMap<String, String>,
+    /// The keys of `[agent]` whose values are pairs, which the layers add to one by one.
+    pairs: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 impl Layers {
@@ -96,12 +99,16 @@ impl Layers {
         Ok(())
     }
 
-    /// Adds the labels of `a=b,c=d`.
-    pub fn set_labels(&mut self, text: &str) -> Result<()> {
+    pub fn take_pairs(&mut self, of: &str) -> BTreeMap<String, String> {
+        self.pairs.remove(of).unwrap_or_default()
+    }
+
+    /// Adds the pairs of `a=b,c=d` to one of `PAIR_KEYS`.
+    pub fn set_pairs(&mut self, of: &str, text: &str) -> Result<()> {
         for label in text.split(',') {
             let pair = label.split_once('=').filter(|(key, _)| !key.trim().is_empty());
             let (key, value) = pair.with_context(|| format!("expected KEY=VALUE, not {label:?}"))?;
-            self.labels.insert(key.trim().to_owned(), value.trim().to_owned());
+            self.pairs.entry(of.to_owned()).or_default().insert(key.trim().to_owned(), value.trim().to_owned());
         }
         Ok(())
     }
@@ -127,8 +134,11 @@ impl Layers {
                 self.set(&format!("{section}.{key}"), environment.filled(&variable), &variable);
             }
         }
-        if let Some(labels) = environment.text("QUORON_AGENT_LABELS")? {
-            self.set_labels(labels).context("QUORON_AGENT_LABELS")?;
+        for key in PAIR_KEYS {
+            let variable = format!("QUORON_AGENT_{key}").to_uppercase();
+            if let Some(pairs) = environment.text(&variable)? {
+                self.set_pairs(key, pairs).context(variable)?;
+            }
         }
         for variable in environment.names() {
             let Some(name) = variable.strip_prefix("QUORON_SECRETS_") else { continue };
@@ -190,14 +200,14 @@ impl Layers {
         }
         ensure!(keys(section).iter().any(|known| known == key), unknown_key(section, key));
         let text = match value {
-            DeValue::Table(labels) if key == "labels" => {
+            DeValue::Table(labels) if PAIR_KEYS.contains(&key) => {
                 for (name, value) in labels {
-                    self.set_labels(&format!("{}={}", name.get_ref(), scalar_text(value.get_ref())?))?;
+                    self.set_pairs(key, &format!("{}={}", name.get_ref(), scalar_text(value.get_ref())?))?;
                 }
                 return Ok(());
             }
-            _ if key == "labels" => {
-                return self.set_labels(value.as_str().context("write labels as { zone = \"a\" }")?);
+            _ if PAIR_KEYS.contains(&key) => {
+                return self.set_pairs(key, value.as_str().context("write pairs as { zone = \"a\" }")?);
             }
             DeValue::Array(items) if matches!(key, "peers" | "step_kinds") => {
                 items.iter().map(|item| scalar_text(item.get_ref())).collect::<Result<Vec<_>>>()?.join(",")
