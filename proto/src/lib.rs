@@ -41,4 +41,4 @@ pub const ERROR_DOMAIN: &str = "quoron";
 pub const MAX_REQUEST_BYTES: usize = 128 << 20;
 
 /// The names of the kinds of step, which are those of their fields.
-pub const STEP_KINDS: [&str; 4] = ["shell", "exec", "sql", "http"];
+pub const STEP_KINDS: [&str; 5] = ["shell", "exec", "sql", "http", "handler"];

@@ -45,6 +45,7 @@ impl Agent {
             step_kinds: config.step_kinds.clone(),
             dedicated: config.dedicated,
             capacity: config.capacity.clone(),
+            handlers: Vec::new(),
         };
         let executor = Arc::new(Executor::new(&config, keepers, datasources, archive, changes));
         Ok(Agent { config, profile, executor, outbox })

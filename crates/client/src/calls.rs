@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use prost::Message;
+use quoron_proto::v1::access_service_client::AccessServiceClient;
 use quoron_proto::v1::agent_service_client::AgentServiceClient;
 use quoron_proto::v1::cluster_service_client::ClusterServiceClient;
+use quoron_proto::v1::member_service_client::MemberServiceClient;
 use quoron_proto::v1::run_service_client::RunServiceClient;
 use quoron_proto::v1::task_service_client::TaskServiceClient;
 use quoron_proto::{MAX_REQUEST_BYTES, v1};
@@ -84,6 +86,16 @@ calls! {
     AgentServiceClient {
         read list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;
         write drain_agent(DrainAgentRequest) -> v1::Agent;
+    }
+    AccessServiceClient {
+        write create_token(CreateTokenRequest) -> v1::Token;
+        read list_tokens(ListTokensRequest) -> v1::ListTokensResponse;
+        write revoke_token(RevokeTokenRequest) -> ();
+        read list_audit_entries(ListAuditEntriesRequest) -> v1::ListAuditEntriesResponse;
+    }
+    MemberServiceClient {
+        write remove_server(RemoveServerRequest) -> v1::Cluster;
+        write transfer_leadership(TransferLeadershipRequest) -> v1::Cluster;
     }
     ClusterServiceClient {
         read get_cluster(GetClusterRequest) -> v1::Cluster;

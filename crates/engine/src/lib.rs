@@ -20,6 +20,6 @@ pub mod validate;
 pub mod view;
 
 pub use draft::Draft;
-pub use leader::{Batch, Engine, Envelope, LinkId, Order, Term};
-pub use refusal::{Problem, Reason, Refusal};
-pub use state::{Corrupt, State};
+pub use leader::{Batch, Caller, Engine, Envelope, LinkId, Order, Term};
+pub use refusal::{Problem, Reason, Refusal, listed};
+pub use state::{Corrupt, State, recovery_mark};

@@ -46,6 +46,11 @@ pub const SUMMARY_DAYS: u32 = 400;
 /// After this, a silent agent without runs may be forgotten.
 pub const SILENT_AGENT_LIFETIME: Micros = DAY;
 
+/// Their list fits one reply.
+pub const MAX_TOKENS: usize = 3000;
+pub const KEPT_EVENTS: u64 = 200_000;
+pub const KEPT_AUDIT_ENTRIES: u64 = 200_000;
+
 pub const MAX_REQUEST_ID_BYTES: usize = 128;
 pub const RECEIPT_LIFETIME: Micros = HOUR;
 pub const MAX_RECEIPTS: usize = 100_000;

@@ -46,7 +46,13 @@ impl Policy for Task {
 
 /// The kinds that a step has; exactly one if it is valid.
 pub(crate) fn kinds(step: &Step) -> impl Iterator<Item = &'static str> {
-    let given = [!step.shell.is_empty(), !step.exec.is_empty(), !step.sql.is_empty(), step.http.is_some()];
+    let given = [
+        !step.shell.is_empty(),
+        !step.exec.is_empty(),
+        !step.sql.is_empty(),
+        step.http.is_some(),
+        !step.handler.is_empty(),
+    ];
     quoron_proto::STEP_KINDS.into_iter().zip(given).filter_map(|(kind, given)| given.then_some(kind))
 }
 

@@ -10,6 +10,10 @@ pub enum Reason {
     RunNotFound,
     AgentNotFound,
     PoolNotFound,
+    TokenNotFound,
+    TokenExists,
+    OutsidePrefix,
+    EventsGone,
     TaskExists,
     EtagMismatch,
     /// The request is sound, but not in the present state of things.
@@ -93,7 +97,7 @@ pub(crate) fn suggestion<'a>(given: &str, known: impl Iterator<Item = &'a str>) 
 }
 
 /// Names for a message; of a long list, the first ones and how many more.
-pub(crate) fn listed<'a>(mut names: impl Iterator<Item = &'a str>, separator: &str) -> String {
+pub fn listed<'a>(mut names: impl Iterator<Item = &'a str>, separator: &str) -> String {
     const SHOWN: usize = 20;
     let shown = names.by_ref().take(SHOWN).collect::<Vec<_>>().join(separator);
     match names.count() {

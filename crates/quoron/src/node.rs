@@ -43,7 +43,9 @@ impl Node {
         let agent = match config.server.embeds_agent {
             true => {
                 let data_dir = config.server.data_dir.join("agent");
-                Some(Agent::open(config.agent.config(&config.server.name, data_dir, &secret)).await?)
+                let mut agent = config.agent.config(&config.server.name, data_dir, &secret);
+                agent.hidden.extend(config.extra_secret.iter().map(|secret| secret.expose().to_owned()));
+                Some(Agent::open(agent).await?)
             }
             false => None,
         };
@@ -51,6 +53,8 @@ impl Node {
             raft: raft_config(config, address, &secret),
             settings: config.scheduler,
             agent_resources: config.agent.resources.keys().cloned().collect(),
+            other_secrets: config.extra_secret.iter().map(|secret| secret.expose().to_owned()).collect(),
+            routes: tonic::service::Routes::default(),
         };
         let server = Server::start(server, listener).await?;
         if let Err(error) = config.keep_secret(&secret) {

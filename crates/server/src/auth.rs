@@ -1,45 +1,137 @@
-//! Who may call what. Everything is closed unless it is listed here.
+//! Who is calling, and whether they may.
 
+use std::time::Duration;
+
+use chrono::Utc;
+use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use quoron_engine::State;
+use quoron_engine::time::micros;
+use quoron_proto::v1::{Role, Token};
+use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tonic::{Request, Status};
 
+use crate::replica::Replica;
+use crate::rights::{self, Right};
 use crate::status;
 
-/// Health and the API's description.
-const OPEN_SERVICES: [&str; 3] =
-    ["/grpc.health.v1.Health/", "/grpc.reflection.v1.ServerReflection/", "/grpc.reflection.v1alpha.ServerReflection/"];
+/// Lets secret scanners, and this server, tell a token from other text.
+const TOKEN_PREFIX: &str = "quoron_";
+/// No token can have this name.
+const SECRET_NAME: &str = "(secret)";
+/// How long a follower waits to learn of a token that may just have been made.
+const REPLICATION_WAIT: Duration = Duration::from_millis(300);
+const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
-pub fn is_open(path: &str) -> bool {
-    OPEN_SERVICES.iter().any(|service| path.starts_with(service))
+pub type Hash = [u8; 32];
+
+pub fn hash(text: &str) -> Hash {
+    Sha256::digest(text).into()
+}
+
+/// A caller whose credential is good.
+#[derive(Clone, Debug)]
+pub struct Principal {
+    pub name: String,
+    pub role: Role,
+    pub prefix: String,
+    /// `None` for the cluster's secret.
+    pub token: Option<Hash>,
+}
+
+impl Principal {
+    pub fn check(&self, right: Right) -> Result<(), Status> {
+        let word = |role: Role| role.as_str_name().trim_start_matches("ROLE_").to_lowercase();
+        let lack = match right {
+            Right::Secret if self.token.is_some() => "only the cluster's servers may make this call".to_owned(),
+            Right::OnTasks(role) | Right::OnCluster(role) if !rights::includes(self.role, role) => {
+                format!("this needs the role {}, and the token has the role {}", word(role), word(self.role))
+            }
+            Right::OnCluster(_) if !self.prefix.is_empty() => {
+                format!("this concerns the whole cluster, and the token is for tasks that start with {:?}", self.prefix)
+            }
+            _ => return Ok(()),
+        };
+        Err(status::denied(lack))
+    }
+}
+
+fn live_token<'a>(state: &'a State, hash: &Hash) -> Option<&'a Token> {
+    let is_live =
+        |token: &&Token| token.expire_time.is_none() || micros(token.expire_time) > Utc::now().timestamp_micros();
+    state.token_by_hash(hash).filter(is_live)
+}
+
+/// Resolves soon after a token is revoked or has expired.
+pub async fn lapsed(replica: &Replica, hash: Hash) {
+    loop {
+        tokio::time::sleep(RECHECK_PERIOD).await;
+        if replica.inspect(|state| live_token(state, &hash).is_none()) {
+            return;
+        }
+    }
 }
 
 /// The cluster's secret, which is also the administrator's token.
-pub struct Secret(String);
+pub struct Secret {
+    own: String,
+    /// Of the own secret and, during a rotation, of another.
+    accepted: Vec<Hash>,
+}
 
 impl Secret {
-    pub fn new(secret: &str) -> Self {
-        Self(secret.to_owned())
+    pub fn new(own: &str, others: &[String]) -> Self {
+        Self { own: own.to_owned(), accepted: others.iter().map(|other| hash(other)).chain([hash(own)]).collect() }
     }
 
     /// Looks at the headers alone, so that nothing a stranger sends is read.
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Status> {
+    pub async fn authenticate(&self, headers: &HeaderMap, replica: &Replica) -> Result<Principal, Status> {
         let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let token = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        match token.map(|(_, token)| token.trim()) {
-            Some(token) if !token.is_empty() && bool::from(token.as_bytes().ct_eq(self.0.as_bytes())) => Ok(()),
-            Some(_) => Err(status::unauthenticated("the token is not valid for this cluster")),
-            None => Err(status::unauthenticated(
-                "a token is required: send `authorization: Bearer TOKEN`; `quoron token show` prints it",
-            )),
+        let bearer = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let Some(text) = bearer.map(|(_, text)| text.trim()).filter(|text| !text.is_empty()) else {
+            let message = "a token is required: send `authorization: Bearer TOKEN`; `quoron token show` prints it";
+            return Err(status::unauthenticated(message));
+        };
+        let hash = hash(text);
+        if self.accepted.iter().any(|accepted| accepted.ct_eq(&hash).into()) {
+            return Ok(Principal {
+                name: SECRET_NAME.to_owned(),
+                role: Role::Admin,
+                prefix: String::new(),
+                token: None,
+            });
         }
+        let is_known = |state: &State| state.token_by_hash(&hash).is_some();
+        if text.starts_with(TOKEN_PREFIX) && !replica.inspect(is_known) {
+            drop(
+                tokio::time::timeout(REPLICATION_WAIT, async { drop(replica.watch().wait_for(is_known).await) }).await,
+            );
+        }
+        replica.inspect(|state| match live_token(state, &hash) {
+            Some(token) => Ok(Principal {
+                name: token.name.clone(),
+                role: token.role(),
+                prefix: token.prefix.clone(),
+                token: Some(hash),
+            }),
+            None if is_known(state) => Err(status::unauthenticated("the token has expired")),
+            None => Err(status::unauthenticated("the token is not valid for this cluster")),
+        })
+    }
+
+    /// The text of a token. The seed may be stored, as it is useless without the secret.
+    pub fn token_text(&self, seed: &str) -> String {
+        let mac = Hmac::<Sha256>::new_from_slice(self.own.as_bytes()).expect("HMAC takes a key of any length");
+        let digest = mac.chain_update(seed).finalize().into_bytes();
+        digest.iter().fold(TOKEN_PREFIX.to_owned(), |text, byte| format!("{text}{byte:02x}"))
     }
 
     /// A call of this server's own.
     pub fn authorized<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        if let Ok(value) = format!("Bearer {}", self.0).parse() {
+        if let Ok(value) = format!("Bearer {}", self.own).parse() {
             request.metadata_mut().insert("authorization", value);
         }
         request

@@ -9,8 +9,9 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::BoxFuture;
+use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
 use quoron_consensus::Leadership;
 use quoron_proto::MAX_REQUEST_BYTES;
@@ -22,6 +23,7 @@ use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
 use crate::core::{Core, LEADER_WAIT, RETRY_PAUSE};
+use crate::rights::{self, Right};
 use crate::{auth, link, status};
 
 /// Marks a call that a server has passed on.
@@ -30,8 +32,9 @@ pub const HOP: &str = "quoron-hop";
 pub const FORWARD_ID: &str = "quoron-forward-id";
 /// Tells a client that another server would answer sooner.
 const FORWARDED: &str = "quoron-forwarded";
-/// Raft's calls are for this very server, and links find their own way.
-const LOCAL_SERVICES: [&str; 2] = ["/quoron.internal.v1.RaftService/", "/quoron.agent.v1.LinkService/"];
+/// Raft's calls, handlers and metrics are for this very server, and links find their own way.
+const LOCAL_PATHS: [&str; 4] =
+    ["/quoron.internal.v1.RaftService/", "/quoron.agent.v1.LinkService/", "/quoron.v1.HandlerService/", "/metrics"];
 const GRPC_FRAME_HEADER_BYTES: usize = 5;
 
 #[derive(Clone)]
@@ -51,7 +54,9 @@ impl Service<Request<Body>> for Gate {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let gate = self.clone();
-        Box::pin(async move { Ok(gate.route(request).await.unwrap_or_else(Status::into_http)) })
+        let is_call = request.method() == Method::POST;
+        let refusal = move |refused: Status| if is_call { refused.into_http() } else { status::plain_http(&refused) };
+        Box::pin(async move { Ok(gate.admit(request).await.unwrap_or_else(refusal)) })
     }
 }
 
@@ -68,22 +73,33 @@ fn is_unavailable(response: &Response<Body>) -> bool {
     response.headers().get("grpc-status").is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::Unavailable)
 }
 
-/// The leader's response, ended with a status that invites a retry if that leader dies or is replaced meanwhile.
-fn relayed(mut response: Response<Body>, mut leadership: watch::Receiver<Leadership>) -> Response<Body> {
-    response.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
-    if response.headers().contains_key("grpc-status") {
+/// The same response, but ended with this status if `cut` resolves first or the body breaks.
+fn ending_with(
+    status: fn() -> Status,
+    response: Response<Body>,
+    cut: impl Future<Output: Send> + Send + 'static,
+) -> Response<Body> {
+    let is_grpc =
+        response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    if !is_grpc || response.headers().contains_key("grpc-status") {
         return response;
     }
     response.map(|body| {
-        let frames = link::until_error(BodyStream::new(body)).take_until(async move { leadership.changed().await });
-        let broken = futures::stream::once(async {
+        let frames = link::until_error(BodyStream::new(body)).take_until(cut);
+        let broken = futures::stream::once(async move {
             let mut trailers = http::HeaderMap::new();
-            drop(status::leader_changed().add_header(&mut trailers));
+            drop(status().add_header(&mut trailers));
             http_body::Frame::trailers(trailers)
         });
-        // The first trailers end the response, so the second are sent only if the leader's never came.
+        // The first trailers end the response, so the second are sent only if the real ones never came.
         Body::new(StreamBody::new(frames.chain(broken).map(Ok::<_, Infallible>)))
     })
+}
+
+/// The leader's response, which invites a retry if that leader dies or is replaced meanwhile.
+fn relayed(mut response: Response<Body>, mut leadership: watch::Receiver<Leadership>) -> Response<Body> {
+    response.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+    ending_with(status::leader_changed, response, async move { leadership.changed().await })
 }
 
 impl Gate {
@@ -91,14 +107,28 @@ impl Gate {
         Self { core, routes }
     }
 
-    async fn route(self, request: Request<Body>) -> Result<Response<Body>, Status> {
-        let path = request.uri().path();
-        if auth::is_open(path) {
+    async fn admit(self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
+        let right = rights::required(request.uri().path());
+        if right == Right::Nothing {
             return Ok(self.serve(request).await);
         }
-        self.core.secret.check(request.headers())?;
+        let replica = self.core.replica.clone();
+        let principal = self.core.secret.authenticate(request.headers(), &replica).await?;
+        principal.check(right)?;
+        let token = principal.token;
+        request.extensions_mut().insert(principal);
+        let response = self.route(request).await?;
+        let lapsed = || status::unauthenticated("the token was revoked or has expired");
+        Ok(match token {
+            Some(hash) => ending_with(lapsed, response, async move { auth::lapsed(&replica, hash).await }),
+            None => response,
+        })
+    }
+
+    async fn route(self, request: Request<Body>) -> Result<Response<Body>, Status> {
         let leads = matches!(*self.core.leadership.borrow(), Leadership::Leader { .. });
-        if leads || request.headers().contains_key(HOP) || LOCAL_SERVICES.iter().any(|local| path.starts_with(local)) {
+        let is_local = LOCAL_PATHS.iter().any(|local| request.uri().path().starts_with(local));
+        if leads || request.headers().contains_key(HOP) || is_local {
             return Ok(self.serve(request).await);
         }
         let (mut head, body) = request.into_parts();

@@ -173,7 +173,7 @@ impl Loop {
                 Input::Stop => return None,
             }
         }
-        let Batch { changes, orders } = self.engine.settle();
+        let Batch { changes, orders, .. } = self.engine.settle();
         if !(changes.is_empty() && orders.is_empty() && replies.is_empty()) {
             self.commit(changes).ok()?;
             orders.into_iter().for_each(|order| self.deliver(order));

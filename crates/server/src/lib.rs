@@ -6,6 +6,7 @@ mod gate;
 mod leader;
 mod link;
 mod replica;
+mod rights;
 mod services;
 mod status;
 
@@ -40,6 +41,10 @@ pub struct Config {
     pub settings: Settings,
     /// The names of the resources that its embedded agent offers.
     pub agent_resources: Vec<String>,
+    /// Accepted beside the secret in `raft`, while that is being rotated.
+    pub other_secrets: Vec<String>,
+    /// Further services for this port. They are behind the same check of tokens.
+    pub routes: tonic::service::Routes,
 }
 
 /// A running server. Clones share it.
@@ -58,13 +63,13 @@ impl Server {
             settings: Some(config.settings),
             agent_resources: config.agent_resources,
         };
-        let credential = auth::Secret::new(&config.raft.secret);
+        let credential = auth::Secret::new(&config.raft.secret, &config.other_secrets);
         let replica = Arc::new(replica::Replica::default());
         let consensus = Consensus::start(config.raft, replica.clone()).await?;
         let core = Arc::new(Core::new(consensus, replica, credential, announcement));
 
         let mut background = JoinSet::new();
-        let gate = Gate::new(core.clone(), services::routes(&core, &mut background));
+        let gate = Gate::new(core.clone(), services::routes(&core, config.routes, &mut background));
         background.spawn(leader::supervise(core.clone()));
         let serving = tonic::transport::Server::builder()
             .initial_stream_window_size(STREAM_WINDOW_BYTES)

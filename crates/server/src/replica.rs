@@ -22,6 +22,11 @@ impl Replica {
         self.committed.borrow().clone()
     }
 
+    /// For a quick look, without the cost of a clone.
+    pub fn inspect<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.committed.borrow())
+    }
+
     pub fn watch(&self) -> watch::Receiver<State> {
         self.committed.subscribe()
     }

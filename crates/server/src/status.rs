@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use http::{HeaderValue, StatusCode};
 use quoron_engine::{Problem, Reason, Refusal};
 use quoron_proto::{ERROR_DOMAIN, MAX_REQUEST_BYTES};
+use tonic::body::Body;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -22,6 +24,10 @@ pub fn refused(mut refusal: Refusal) -> Status {
         Reason::RunNotFound => (Code::NotFound, "RUN_NOT_FOUND"),
         Reason::AgentNotFound => (Code::NotFound, "AGENT_NOT_FOUND"),
         Reason::PoolNotFound => (Code::NotFound, "POOL_NOT_FOUND"),
+        Reason::TokenNotFound => (Code::NotFound, "TOKEN_NOT_FOUND"),
+        Reason::TokenExists => (Code::AlreadyExists, "TOKEN_EXISTS"),
+        Reason::OutsidePrefix => (Code::PermissionDenied, "PERMISSION_DENIED"),
+        Reason::EventsGone => (Code::OutOfRange, "EVENTS_GONE"),
         Reason::TaskExists => (Code::AlreadyExists, "TASK_EXISTS"),
         Reason::EtagMismatch => (Code::Aborted, "ETAG_MISMATCH"),
         Reason::NotPossibleNow => (Code::FailedPrecondition, "NOT_POSSIBLE_NOW"),
@@ -49,6 +55,10 @@ pub fn unauthenticated(message: &str) -> Status {
     status(Code::Unauthenticated, "UNAUTHENTICATED", message, ErrorDetails::new())
 }
 
+pub fn denied(message: String) -> Status {
+    status(Code::PermissionDenied, "PERMISSION_DENIED", message, ErrorDetails::new())
+}
+
 pub fn no_leader() -> Status {
     let message = "the cluster has no leader; it needs a majority of its servers to be up and to reach each other";
     status(Code::Unavailable, "NO_LEADER", message, ErrorDetails::new())
@@ -67,4 +77,16 @@ pub fn overloaded(limit: usize) -> Status {
 pub fn unreadable_request() -> Status {
     let message = format!("the request was cut off, or is past the limit of {MAX_REQUEST_BYTES} bytes");
     status(Code::ResourceExhausted, "LIMIT_REACHED", message, ErrorDetails::new())
+}
+
+/// For a client that speaks no gRPC, and would take any status in a header for success.
+pub fn plain_http(status: &Status) -> http::Response<Body> {
+    let mut response = http::Response::new(Body::new(format!("{}\n", status.message())));
+    *response.status_mut() = match status.code() {
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    response.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
 }

@@ -19,6 +19,16 @@ impl Draft {
         Ok(self.state.agent_view(&self.state.agents[&request.name]))
     }
 
+    /// Forgets an agent that has gone, unless it is to stay drained when it returns.
+    pub(crate) fn dismiss_agent(&mut self, name: &str) {
+        let now = self.now;
+        if self.state.agents[name].drained {
+            self.edit_agent(name, |agent| (agent.silent, agent.silent_micros) = (true, now));
+        } else {
+            self.put_agent(name, None);
+        }
+    }
+
     pub(crate) fn edit_agent(&mut self, name: &str, edit: impl FnOnce(&mut AgentRecord)) {
         let mut agent = AgentRecord::clone(&self.state.agents[name]);
         edit(&mut agent);

@@ -16,6 +16,11 @@ use crate::validate::{Checked, CheckedApply};
 impl Draft {
     pub fn apply_tasks(&mut self, request: CheckedApply) -> Result<ApplyTasksResponse, Refusal> {
         let CheckedApply { tasks, pools, prune, content_id, mut problems } = request;
+        tasks.iter().try_for_each(|checked| self.check_scope_of(&checked.task))?;
+        let is_news = |(name, capacity)| self.state.resources.pools.get(name) != Some(capacity);
+        if pools.iter().any(is_news) || !content_id.is_empty() {
+            self.state.check_scope("")?;
+        }
         if self.state.contents.contains(&content_id) {
             return Ok(ApplyTasksResponse { already_applied: true, ..ApplyTasksResponse::default() });
         }

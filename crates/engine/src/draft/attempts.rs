@@ -2,7 +2,7 @@
 
 use quoron_proto::agent::Profile;
 use quoron_proto::internal::{Attempt, Cleanup, LiveRun};
-use quoron_proto::v1::{Changes, DropReason, OnLost, RunState, StepResult, StepState};
+use quoron_proto::v1::{Changes, DropReason, EventKind, OnLost, RunState, StepResult, StepState};
 
 use super::Draft;
 use super::resources::add_usage;
@@ -67,6 +67,10 @@ impl Draft {
             record.attempts += 1;
         });
         self.edit_task_state(key.0, |state| state.last_started_number = key.1);
+        let run = self.state.runs[&key].clone();
+        if run.cleanup.is_none() {
+            self.note_task_event(EventKind::RunStarted, key.0, Some(run.run()));
+        }
     }
 
     /// Takes the result of the step that a run is at. A planned stop of the agent is not `blamed` on the run.

@@ -25,7 +25,7 @@ impl Draft {
             counts.timed_out += u64::from(ended.timed_out && record.state() == RunState::Failed);
         }
         // A run that was retried by hand days later says nothing about how long the task takes.
-        if record.attempts == 1 {
+        if record.attempts == 1 && record.state() != RunState::Uncertain {
             let length = micros(record.end_time) - micros(record.start_time);
             day.longest_micros = day.longest_micros.max(length);
             state.longest_micros = state.longest_micros.max(length);
@@ -55,6 +55,7 @@ fn add(counts: &mut Counts, record: &Run) {
         (_, Some(DropReason::Late)) => &mut counts.dropped_late,
         (_, Some(DropReason::Held)) => &mut counts.dropped_held,
         (_, Some(DropReason::Unpaired)) => &mut counts.dropped_unpaired,
+        (_, Some(DropReason::Uncertain)) | (RunState::Uncertain, _) => &mut counts.uncertain,
         (RunState::Skipped, _) => &mut counts.skipped,
         (RunState::UpstreamFailed, _) => &mut counts.upstream_failed,
         (RunState::Succeeded, _) => &mut counts.succeeded,

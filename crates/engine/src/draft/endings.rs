@@ -36,7 +36,10 @@ impl Draft {
     /// Moves a run to the journal, and returns its record.
     pub(crate) fn finish(&mut self, key: RunKey, state: RunState, message: String) -> Run {
         let definition = self.state.definition_of(key).clone();
-        let live = self.take_run(key);
+        let mut live = self.take_run(key);
+        if state == RunState::Uncertain {
+            live.unsent.get_or_insert_default().uncounted = 1;
+        }
         let (end_time, omitted_steps) = (Some(stamp(self.now)), live.older_results);
         let record = Run { state: state.into(), end_time, message, omitted_steps, ..live.run().clone() };
         let mut ended = LiveRun { record: Some(record), run_id: live.run_id.clone(), ..LiveRun::default() };

@@ -54,17 +54,29 @@ impl Fires {
 }
 
 impl Draft {
-    /// Accounts for every fire of a task that has come due, and stores the next one.
-    pub(crate) fn take_due_fires(&mut self, id: TaskId) {
-        let Some(due) = self.state.task_state(id).due_micros.filter(|due| *due <= self.now) else { return };
-        let definition = self.state.tasks[&id].clone();
+    /// Stores a task's next fire, and returns those that have come due, which the caller must account for.
+    fn pass_due_fires(&mut self, id: TaskId) -> Option<Fires> {
+        let due = self.state.task_state(id).due_micros.filter(|due| *due <= self.now)?;
+        let definition = &self.state.tasks[&id];
         let mut fires = Fires::one(due - definition.offset());
         let mut next = definition.due_after(fires.first);
         if next.is_some_and(|next| next <= self.now) {
-            fires = Fires::from(fires.first, self.now - definition.offset(), &definition);
+            fires = Fires::from(fires.first, self.now - definition.offset(), definition);
             next = definition.due_after(fires.last);
         }
         self.edit_task_state(id, |state| (state.taken_micros, state.due_micros) = (fires.last, next));
+        Some(fires)
+    }
+
+    pub(super) fn drop_due_fires(&mut self, id: TaskId, reason: DropReason) {
+        if let Some(fires) = self.pass_due_fires(id) {
+            self.record_drop(id, None, fires.dropped(reason));
+        }
+    }
+
+    pub(crate) fn take_due_fires(&mut self, id: TaskId) {
+        let Some(fires) = self.pass_due_fires(id) else { return };
+        let definition = self.state.tasks[&id].clone();
         if !definition.parents().is_empty() {
             self.drop_own_fire(id, DropReason::Unpaired);
             self.drop_all_but_last(id, &definition, fires);
@@ -196,15 +208,16 @@ impl Draft {
             state.last_number += 1;
             state.last_number
         });
+        let requested = matches!(cause, RunCause::Manual | RunCause::Backfill);
         let record = Run {
             number,
+            requested_by: if requested { self.caller.clone() } else { String::new() },
             state: RunState::Queued.into(),
             cause: cause.into(),
             scheduled_time: Some(stamp(scheduled)),
             params,
             ..Run::default()
         };
-        let requested = matches!(cause, RunCause::Manual | RunCause::Backfill);
         let run = LiveRun {
             record: Some(record),
             next_step: 1,

@@ -1,7 +1,7 @@
 //! Writing the journal and its counters.
 
 use quoron_proto::internal::{LiveRun, OpenDrop, TaskState};
-use quoron_proto::v1::{DroppedFires, LastRun, Run, RunCause, RunState, StepResult};
+use quoron_proto::v1::{DroppedFires, EventKind, LastRun, Run, RunCause, RunState, StepResult};
 
 use super::{Draft, LEAP};
 use crate::state::{Cold, Live, RunKey, TaskId};
@@ -22,6 +22,7 @@ impl Draft {
         let is_newest = number.is_none_or(|number| number == state.last_number && number > state.truncated_number);
         let open = state.open_drop.as_ref().filter(|open| is_newest && open.number == previous);
         let earlier = open.and_then(|open| open.fires).filter(|earlier| earlier.reason == fires.reason);
+        let added = fires;
         let (number, fires) = match earlier {
             Some(earlier) => {
                 state.last_number = previous;
@@ -41,6 +42,7 @@ impl Draft {
             dropped: Some(fires),
             ..Run::default()
         };
+        self.note_task_event(EventKind::FiresDropped, id, Some(&Run { dropped: Some(added), ..record.clone() }));
         let bytes =
             self.put_cold(Cold::Runs.key(&[id, number]), &LiveRun { record: Some(record), ..LiveRun::default() });
         state.journal_bytes += if earlier.is_some() { 0 } else { bytes };
@@ -69,6 +71,7 @@ impl Draft {
         let (run, mut state) = (ended.run(), self.state.task_state(id).clone());
         state.journal_bytes += self.put_cold(Cold::Runs.key(&[id, run.number]), ended);
         self.count(id, &mut state, ended);
+        self.note_task_event(EventKind::RunEnded, id, Some(run));
         if run.attempts > 0 {
             let Run { number, state: outcome, start_time, end_time, .. } = *run;
             state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time }));

@@ -1,5 +1,6 @@
 //! The leader's overlay on committed state. Each module adds the rules of one concern.
 
+mod access;
 mod agents;
 mod apply;
 mod attempts;
@@ -8,9 +9,11 @@ mod clock;
 mod counters;
 mod endings;
 mod fires;
+mod history;
 mod journal;
 mod links;
 mod pairing;
+mod recovery;
 mod requests;
 mod reruns;
 mod resources;
@@ -28,6 +31,7 @@ use bytes::Bytes;
 use prost::Message;
 use quoron_proto::internal::change::Action;
 use quoron_proto::internal::{AgentRecord, Change, GraphState, LiveRun, Meta, Outcome, Receipt, TaskState};
+use quoron_proto::v1::{AuditEntry, Event, EventKind};
 
 pub(crate) use clock::LEAP;
 
@@ -56,6 +60,10 @@ pub struct Draft {
     pub(crate) reshaped: BTreeSet<TaskId>,
     pub(crate) changed_edges: Vec<(TaskId, TaskId)>,
     pub(crate) learned: Vec<TaskId>,
+    /// Who made the present request.
+    pub(crate) caller: String,
+    events: Vec<Event>,
+    audit: Vec<AuditEntry>,
 }
 
 impl Draft {
@@ -135,6 +143,12 @@ impl Draft {
         if self.state.agents.get(name).map(|old| &**old) != agent.as_ref() {
             self.dirty.insert(Key::Agent(name.to_owned()));
             self.capacity_changed = true;
+            let is_there = |agent: Option<&AgentRecord>| agent.is_some_and(|agent| !agent.silent);
+            match (is_there(self.state.agents.get(name).map(|old| &**old)), is_there(agent.as_ref())) {
+                (false, true) => self.note_agent_event(EventKind::AgentJoined, name),
+                (true, false) => self.note_agent_event(EventKind::AgentLeft, name),
+                _ => {}
+            }
             replace(&mut self.state.agents, name.to_owned(), agent.map(Arc::new));
         }
     }

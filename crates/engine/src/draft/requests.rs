@@ -101,6 +101,7 @@ impl Draft {
     }
 
     fn run_to_cancel(&self, request: &CancelRunRequest) -> Result<RunKey, Refusal> {
+        self.state.check_scope(&request.task)?;
         // A deleted task's run may hang on a silent agent, and must be within reach of `force`.
         let leaving = self.state.leaving.get(request.task.as_str()).filter(|_| request.force);
         let id = leaving.map_or_else(|| self.state.find(&request.task), |id| Ok(*id))?;

@@ -59,6 +59,7 @@ impl Draft {
         self.check_queue_room(id, 1)?;
 
         run.older_results = std::mem::take(&mut run.run_mut().omitted_steps);
+        run.run_mut().requested_by.clone_from(&self.caller);
         run.revision = definition.record.revision;
         self.release_hold(id);
         self.reopen(key, run);

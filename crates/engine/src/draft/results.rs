@@ -33,7 +33,7 @@ impl Draft {
             cycle_micros: cycle,
             inherited: false,
         };
-        let is_result = state != RunState::Replaced;
+        let is_result = !matches!(state, RunState::Replaced | RunState::Uncertain);
         if is_result {
             self.note_outcome(id, outcome, state);
         }

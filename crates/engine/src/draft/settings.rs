@@ -38,6 +38,7 @@ impl Draft {
 
     /// Pauses or resumes a task and all below it or, without a name, the cluster.
     pub fn set_paused(&mut self, task: &str, paused: bool) -> Result<(), Refusal> {
+        self.state.check_scope(task)?;
         if task.is_empty() {
             self.store_settings(Settings { enabled: Some(!paused), ..self.stored_settings() });
         } else {

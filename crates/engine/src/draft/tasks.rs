@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use quoron_proto::internal::{TaskRecord, TaskState};
 use quoron_proto::v1::{
-    ChangeTasksRequest, ChangeTasksResponse, DropReason, RunState, Task, TaskAction, UpdateTaskRequest,
+    ChangeTasksRequest, ChangeTasksResponse, DropReason, EventKind, RunState, Task, TaskAction, UpdateTaskRequest,
 };
 
 use super::Draft;
@@ -18,6 +18,7 @@ use crate::validate::{self, Checked};
 
 impl Draft {
     pub fn create_task(&mut self, checked: Checked) -> Result<Task, Refusal> {
+        self.state.check_scope(&checked.task.name)?;
         if self.state.names.contains_key(checked.task.name.as_str()) {
             let message = format!("a task named {} already exists", quoted(&checked.task.name));
             return Err(Refusal::new(Reason::TaskExists, message));
@@ -36,6 +37,7 @@ impl Draft {
 
     /// Creates a task or replaces an existing one, if it fits the rest of the state.
     pub(super) fn store_task(&mut self, existing: Option<TaskId>, checked: Checked) -> Result<Task, Refusal> {
+        self.check_scope_of(&checked.task)?;
         let path = || "task".to_owned();
         let mut problems = self.graph_problems(&[&checked.task], &HashSet::new(), &|_| path());
         problems.extend(self.unknown_resources(&checked.task, &Amounts::new(), &path));
@@ -103,6 +105,16 @@ impl Draft {
         Ok(id)
     }
 
+    /// A task can hold its parents back, so they must be the caller's too, unless someone with more rights linked them.
+    pub(super) fn check_scope_of(&self, task: &Task) -> Result<(), Refusal> {
+        self.state.check_scope(&task.name)?;
+        let id = self.state.names.get(task.name.as_str());
+        let is_linked = |parent: &str| {
+            self.state.followers.get(parent).zip(id).is_some_and(|(children, id)| children.contains_key(id))
+        };
+        task.after.iter().filter(|edge| !is_linked(&edge.task)).try_for_each(|edge| self.state.check_scope(&edge.task))
+    }
+
     pub(super) fn check_room(&self, added: usize) -> Result<(), Refusal> {
         if self.state.names.len() + added > MAX_TASKS {
             return Err(Refusal::new(Reason::LimitReached, format!("a cluster holds at most {MAX_TASKS} tasks")));
@@ -133,6 +145,7 @@ impl Draft {
             create_micros: self.now,
             update_micros: self.now,
             deleted: false,
+            updated_by: self.caller.clone(),
         };
         let definition = Definition::parsed(record, checked.schedule);
         let mut state = TaskState { inactive: checked.active == Some(false), ..TaskState::default() };
@@ -140,6 +153,7 @@ impl Draft {
         self.put_task(id, Some(definition));
         self.put_task_state(id, Some(state));
         self.note_graph_edit(id, None);
+        self.note_task_event(EventKind::TaskCreated, id, None);
         id
     }
 
@@ -157,9 +171,11 @@ impl Draft {
                 task: Some(checked.task),
                 revision: old.record.revision + 1,
                 update_micros: self.now,
+                updated_by: self.caller.clone(),
                 ..old.record
             };
             self.put_task(id, Some(Definition::parsed(record, checked.schedule)));
+            self.note_task_event(EventKind::TaskUpdated, id, None);
             if retimed || old.parents() != self.state.tasks[&id].parents() {
                 self.note_graph_edit(id, Some(&old));
             }
@@ -197,6 +213,7 @@ impl Draft {
         self.take_due_fires(id);
         self.reschedule(id, |state| state.inactive = !active);
         let definition = self.state.tasks[&id].clone();
+        self.note_task_event(EventKind::TaskUpdated, id, None);
         // To a task that is switched on, all its edges are new.
         self.note_graph_edit(id, Some(&*definition).filter(|_| !active));
         if !active {
@@ -216,6 +233,7 @@ impl Draft {
     pub(super) fn remove_task(&mut self, id: TaskId) {
         let old = self.state.tasks[&id].clone();
         self.note_graph_edit(id, Some(&old));
+        self.note_task_event(EventKind::TaskDeleted, id, None);
         let mendable: Vec<_> = self.state.mendable(id).map(|(key, _)| key).collect();
         mendable.into_iter().for_each(|key| self.put_mendable(key, None));
         let had_records = self.state.task_state(id).last_number > 0;
@@ -236,7 +254,7 @@ impl Draft {
             running.into_iter().for_each(|key| self.stop_run(key, RunState::Cancelled, "its task was deleted"));
         }
         if had_records {
-            Cold::ALL.into_iter().for_each(|table| self.delete_cold(table.range(id, 0..u64::MAX)));
+            Cold::OF_TASKS.into_iter().for_each(|table| self.delete_cold(table.range(id, 0..u64::MAX)));
         }
     }
 

@@ -12,7 +12,7 @@ impl Draft {
         request: &TruncateJournalsRequest,
     ) -> Result<TruncateJournalsResponse, Refusal> {
         let ids = if request.names.is_empty() && request.selector.is_empty() {
-            self.state.names.values().copied().collect()
+            self.state.names_from("").map(|(_, id)| id).collect()
         } else {
             self.state.select(&request.names, &request.selector)?
         };

@@ -61,6 +61,9 @@ impl Engine {
             Said::Renew(renew) => self.renew(&name, link, renew.sequence),
             Said::Report(report) => self.report(&name, link, *report),
             Said::Retire(_) => self.draft.edit_agent(&name, |agent| agent.retiring = true),
+            Said::Offer(offer) => {
+                self.draft.edit_agent(&name, |agent| agent.profile.get_or_insert_default().handlers = offer.handlers)
+            }
             Said::Goodbye(_) => self.goodbye(&name, link),
         }
     }
@@ -166,12 +169,7 @@ impl Engine {
         }
         self.hang_up(link);
         self.agents.by_name.remove(name);
-        let now = self.now.wall;
-        if self.state().agents[name].drained {
-            self.draft.edit_agent(name, |agent| (agent.silent, agent.silent_micros) = (true, now));
-        } else {
-            self.draft.put_agent(name, None);
-        }
+        self.draft.dismiss_agent(name);
     }
 
     /// Agents with ever new names, as containers have, must not fill the list.

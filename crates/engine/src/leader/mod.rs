@@ -18,8 +18,9 @@ use std::mem::take;
 
 use quoron_proto::agent::attach_response::Message;
 use quoron_proto::internal::Change;
+use quoron_proto::v1::Event;
 
-pub use receipts::Envelope;
+pub use receipts::{Caller, Envelope};
 
 use crate::draft::Draft;
 use crate::state::{State, TaskId};
@@ -41,6 +42,8 @@ pub struct Order {
 pub struct Batch {
     pub changes: Vec<Change>,
     pub orders: Vec<Order>,
+    /// They are among the changes too; these copies are for metrics.
+    pub events: Vec<Event>,
 }
 
 /// What a leader brings to its term.
@@ -78,10 +81,12 @@ pub struct Engine {
 impl Engine {
     /// Takes over committed state. The cost follows the live runs and the agents, not the tasks.
     pub fn new(state: State, term: Term, now: Now) -> Self {
+        let mut draft = Draft::new(state, now.wall);
+        draft.recover();
         let mut engine = Self {
-            agents: agents::Presences::new(&state, now.monotonic),
-            receipts: receipts::Index::new(&state),
-            draft: Draft::new(state, now.wall),
+            agents: agents::Presences::new(&draft.state, now.monotonic),
+            receipts: receipts::Index::new(&draft.state),
+            draft,
             term,
             now,
             term_start: now.monotonic,
@@ -119,11 +124,12 @@ impl Engine {
         self.dispatch();
         self.send_stops();
         self.sweep_journals();
+        let events = self.draft.write_history();
         if self.draft.changed_rows() > 0 {
             self.expire_receipts();
             self.draft.note_time();
         }
-        Batch { changes: self.draft.take_changes(), orders: take(&mut self.orders) }
+        Batch { changes: self.draft.take_changes(), orders: take(&mut self.orders), events }
     }
 
     fn random_id(&mut self) -> String {

@@ -11,12 +11,24 @@ use crate::limits::{MAX_RECEIPTS, MAX_RECEIPTS_BYTES, MAX_REQUEST_ID_BYTES, RECE
 use crate::refusal::{Reason, Refusal};
 use crate::state::State;
 
+/// Who makes a request.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    /// Empty for the cluster's own requests, which are not audited.
+    pub name: String,
+    /// It may name only tasks that start with this.
+    pub prefix: String,
+}
+
 /// The parts that all changing requests share.
 #[derive(Clone, Debug, Default)]
 pub struct Envelope {
     request_id: String,
     fingerprint: u64,
     validate_only: bool,
+    caller: Caller,
+    action: &'static str,
+    subject: String,
 }
 
 impl Envelope {
@@ -26,7 +38,15 @@ impl Envelope {
             xxhash_rust::xxh3::xxh3_64_with_seed(&request.encode_to_vec(), kind)
         };
         let fingerprint = if request_id.is_empty() { 0 } else { fingerprint() };
-        Self { request_id: request_id.to_owned(), fingerprint, validate_only }
+        let action = R::NAME.trim_end_matches("Request");
+        Self { request_id: request_id.to_owned(), fingerprint, validate_only, action, ..Self::default() }
+    }
+
+    /// Says who asks, and for the audit record what the request names.
+    pub fn from(self, caller: Caller, subject: String) -> Self {
+        // One caller's id must not fetch the answer that another got.
+        let fingerprint = xxhash_rust::xxh3::xxh3_64_with_seed(caller.name.as_bytes(), self.fingerprint);
+        Self { caller, subject, fingerprint, ..self }
     }
 }
 
@@ -53,12 +73,12 @@ impl Engine {
         envelope: Envelope,
         carry_out: impl FnOnce(&mut Draft) -> Result<R, Refusal>,
     ) -> Result<R, Refusal> {
-        let Envelope { request_id, fingerprint, validate_only } = envelope;
+        let Envelope { request_id, fingerprint, validate_only, caller, action, subject } = envelope;
         if request_id.len() > MAX_REQUEST_ID_BYTES {
             return Err(Refusal::invalid("request_id", format!("is past the limit of {MAX_REQUEST_ID_BYTES} bytes")));
         }
         if validate_only {
-            return carry_out(&mut Draft::new(self.state().clone(), self.now.wall));
+            return carry_out(&mut Draft::new(self.state().clone().scoped(&caller.prefix), self.now.wall));
         }
         if let Some(sequence) = self.receipts.sequences.get(&request_id) {
             let receipt = &self.state().receipts[sequence];
@@ -67,7 +87,13 @@ impl Engine {
             }
             return R::decode(&*receipt.reply).map_err(|error| Refusal::new(Reason::StorageFailed, error.to_string()));
         }
-        let reply = carry_out(&mut self.draft)?;
+        (self.draft.caller, self.draft.state.scope) = (caller.name, caller.prefix);
+        let outcome = carry_out(&mut self.draft);
+        self.draft.state.scope.clear();
+        let reply = outcome?;
+        if !self.draft.caller.is_empty() {
+            self.draft.audit(action, &subject);
+        }
         self.draft.finish_graph_edits();
         if !request_id.is_empty() {
             let reply = reply.encode_to_vec().into();

@@ -26,6 +26,12 @@ fn shared<M: Message + Default>(value: Option<&[u8]>) -> Result<Option<Arc<M>>, 
     Ok(decoded(value)?.map(Arc::new))
 }
 
+/// The key and value to add to a state that is restored or recovered. Its first leader then pauses the
+/// cluster, and records what may have run since as uncertain.
+pub fn recovery_mark() -> (Bytes, Bytes) {
+    (Key::Recovery.encode(), Bytes::new())
+}
+
 impl State {
     /// Takes in a committed change. Those of journals, which stay on disk, are passed over.
     pub fn apply(&mut self, change: &Change) -> Result<(), Corrupt> {
@@ -54,6 +60,8 @@ impl State {
             Key::Resources => self.resources = shared(value)?.unwrap_or_default(),
             Key::Outcome(child, parent) => drop(replace(&mut self.outcomes, (child, parent), decoded(value)?)),
             Key::Mendable(key) => drop(replace(&mut self.mendable, key, shared(value)?)),
+            Key::Token(name) => self.set_token(name, shared(value)?),
+            Key::Recovery => self.is_recovering = value.is_some(),
             Key::Agent(name) => drop(replace(&mut self.agents, name, shared(value)?)),
             Key::Receipt(sequence) => drop(replace(&mut self.receipts, sequence, shared(value)?)),
             Key::Announcement(server) => drop(replace(&mut self.announcements, server, decoded(value)?)),
@@ -77,6 +85,8 @@ impl State {
             Key::Resources => Some(self.resources.encode_to_vec()),
             Key::Outcome(child, parent) => self.unused(*child, *parent).map(Message::encode_to_vec),
             Key::Mendable(key) => self.mendable.get(key).map(|run| run.encode_to_vec()),
+            Key::Token(name) => self.tokens.get(name).map(|token| token.encode_to_vec()),
+            Key::Recovery => self.is_recovering.then(Vec::new),
             Key::Agent(name) => self.agents.get(name).map(|agent| agent.encode_to_vec()),
             Key::Receipt(sequence) => self.receipts.get(sequence).map(|receipt| receipt.encode_to_vec()),
             Key::Announcement(server) => self.announcements.get(server).map(Message::encode_to_vec),

@@ -52,13 +52,15 @@ impl State {
         self.unused(child, parent).is_none() && !self.graph_state(parent).dormant
     }
 
-    /// The roots and what lies below them, each once, going only through tasks that are `wanted`.
+    /// The roots and what lies below them, each once, going only through tasks that are in scope and `wanted`.
     pub(crate) fn with_descendants(&self, roots: &[TaskId], wanted: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
         let (mut found, mut seen) = (roots.to_vec(), roots.iter().copied().collect::<HashSet<_>>());
         let mut next = 0;
         while let Some(id) = found.get(next).copied() {
             found.extend(
-                self.children(id).map(|(child, _)| child).filter(|child| seen.insert(*child) && wanted(*child)),
+                self.children(id)
+                    .map(|(child, _)| child)
+                    .filter(|child| seen.insert(*child) && self.in_scope(self.tasks[child].name()) && wanted(*child)),
             );
             next += 1;
         }

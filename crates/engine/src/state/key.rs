@@ -25,9 +25,12 @@ pub(crate) enum Key {
     /// A child and a parent.
     Outcome(TaskId, TaskId),
     Mendable(RunKey),
+    Token(String),
+    /// Present from a restore until the first leader has acted on it.
+    Recovery,
 }
 
-/// A table that stays on disk. Its keys start with the task's id.
+/// A table that stays on disk.
 #[derive(Clone, Copy)]
 pub(crate) enum Cold {
     /// By run number.
@@ -36,6 +39,8 @@ pub(crate) enum Cold {
     StepResults = 0x81,
     /// By day.
     Days = 0x82,
+    Events = 0x83,
+    Audit = 0x84,
 }
 
 fn numeric(tag: u8, numbers: &[u64]) -> Bytes {
@@ -64,6 +69,8 @@ impl Key {
             Self::Resources => numeric(10, &[]),
             Self::Outcome(child, parent) => numeric(11, &[*child, *parent]),
             Self::Mendable((id, number)) => numeric(12, &[*id, *number]),
+            Self::Token(name) => textual(13, name),
+            Self::Recovery => numeric(14, &[]),
         }
     }
 
@@ -84,13 +91,16 @@ impl Key {
             10 => Self::Resources,
             11 => Self::Outcome(number(0)?, number(1)?),
             12 => Self::Mendable((number(0)?, number(1)?)),
+            13 => Self::Token(text()?),
+            14 => Self::Recovery,
             _ => return None,
         })
     }
 }
 
 impl Cold {
-    pub const ALL: [Self; 3] = [Self::Runs, Self::StepResults, Self::Days];
+    /// The tables whose keys start with a task's id.
+    pub const OF_TASKS: [Self; 3] = [Self::Runs, Self::StepResults, Self::Days];
 
     pub fn holds(key: &[u8]) -> bool {
         key.first().is_some_and(|tag| *tag >= Self::Runs as u8)

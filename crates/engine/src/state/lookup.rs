@@ -71,6 +71,7 @@ impl State {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<TaskId, Refusal> {
+        self.check_scope(name)?;
         self.names.get(name).copied().ok_or_else(|| {
             Refusal::new(
                 Reason::TaskNotFound,
@@ -82,7 +83,7 @@ impl State {
     pub(crate) fn nearest_name<'a>(&'a self, name: &str, others: impl Iterator<Item = &'a str>) -> String {
         let before = self.names.range::<_, str>((Bound::Unbounded, Bound::Excluded(name))).rev().take(NEARBY_NAMES);
         let after = self.names.range::<_, str>((Bound::Included(name), Bound::Unbounded)).take(NEARBY_NAMES);
-        suggestion(name, before.chain(after).map(|(name, _)| &**name).chain(others))
+        suggestion(name, before.chain(after).map(|(name, _)| &**name).chain(others).filter(|name| self.in_scope(name)))
     }
 
     /// The named tasks, then those that the selector matches, each once.
@@ -99,8 +100,14 @@ impl State {
         Ok(ids)
     }
 
+    /// The tasks in scope, in the order of their names.
+    pub(crate) fn names_from<'a>(&'a self, first: &str) -> impl Iterator<Item = (&'a str, TaskId)> + use<'a> {
+        let rest = self.names.range::<_, str>((Bound::Included(first.max(&self.scope)), Bound::Unbounded));
+        rest.map(|(name, id)| (&**name, *id)).take_while(|(name, _)| self.in_scope(name))
+    }
+
     pub(crate) fn matching(&self, selector: &Selector) -> impl Iterator<Item = TaskId> {
-        self.names.values().copied().filter(|id| selector.matches(&self.tasks[id].task().labels))
+        self.names_from("").map(|(_, id)| id).filter(|id| selector.matches(&self.tasks[id].task().labels))
     }
 
     pub(crate) fn task_state(&self, id: TaskId) -> &TaskState {

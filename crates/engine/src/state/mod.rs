@@ -1,5 +1,6 @@
 //! The replicated state in memory: rows, and indexes that follow from them.
 
+mod access;
 mod admission;
 mod budgets;
 mod codec;
@@ -11,11 +12,11 @@ mod placement;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Outcome, Receipt, Resources, TaskState};
+use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Outcome, Receipt, Resources, TaskState, TokenRecord};
 use quoron_proto::v1::Settings;
 
 pub(crate) use budgets::{Amounts, CLUSTER, Claim};
-pub use codec::Corrupt;
+pub use codec::{Corrupt, recovery_mark};
 pub(crate) use key::{Cold, Key, RunKey, TaskId};
 pub(crate) use lookup::Live;
 pub(crate) use placement::{Needs, working};
@@ -40,7 +41,12 @@ pub struct State {
     pub(crate) outcomes: OrdMap<(TaskId, TaskId), Outcome>,
     /// Runs that failed upstream, as they were before that.
     pub(crate) mendable: OrdMap<RunKey, Arc<LiveRun>>,
+    pub(crate) tokens: OrdMap<String, Arc<TokenRecord>>,
+    pub(crate) is_recovering: bool,
 
+    /// Not a row: the prefix to which the present caller is confined.
+    pub(crate) scope: String,
+    token_names: OrdMap<Vec<u8>, String>,
     pub(crate) names: OrdMap<Arc<str>, TaskId>,
     /// Deleted tasks whose runs have not stopped yet.
     pub(crate) leaving: OrdMap<Arc<str>, TaskId>,

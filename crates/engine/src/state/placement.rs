@@ -17,6 +17,7 @@ pub(crate) struct Needs {
     pub labels: BTreeMap<String, String>,
     pub datasources: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
+    pub handlers: BTreeSet<String>,
     pub kinds: BTreeSet<&'static str>,
     pub may_use_dedicated: bool,
     /// Where the run would rather go on. It moves only if no able agent is there.
@@ -42,6 +43,7 @@ impl Needs {
     fn add(&mut self, step: &Step) {
         self.kinds.extend(kinds(step).chain((!step.on_stop.is_empty()).then_some("shell")));
         self.secrets.extend(step.secrets.iter().map(|name| name.to_lowercase()));
+        self.handlers.extend((!step.handler.is_empty()).then(|| step.handler.clone()));
         if !step.sql.is_empty() {
             self.datasources.insert(if step.datasource.is_empty() { "default" } else { &step.datasource }.to_owned());
         }
@@ -53,6 +55,7 @@ impl Needs {
             && self.claim.within(agent)
             && self.labels.iter().all(|(key, value)| agent.labels.get(key) == Some(value))
             && self.datasources.iter().all(|name| agent.datasources.contains(name))
+            && self.handlers.iter().all(|name| agent.handlers.contains(name))
             && self.secrets.iter().all(|name| agent.secrets.contains(name))
             && (agent.step_kinds.is_empty()
                 || self.kinds.iter().all(|kind| agent.step_kinds.iter().any(|own| own == kind)))

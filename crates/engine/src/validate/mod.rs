@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use quoron_proto::names::{is_label_text, is_variable_name, is_word_char};
 use quoron_proto::quantity;
-use quoron_proto::v1::{ApplyTasksRequest, Settings, Task};
+use quoron_proto::v1::{ApplyTasksRequest, CreateTokenRequest, Role, Settings, Task};
 use quoron_schedule::Schedule;
 
 use crate::limits::{
-    MAX_CONCURRENT, MAX_NAME_CHARS, MAX_PARAMS_BYTES, MAX_REQUEST_ID_BYTES, MAX_TASKS_PER_APPLY, MAX_VALUE_BYTES,
+    MAX_CONCURRENT, MAX_DURATION, MAX_NAME_CHARS, MAX_PARAMS_BYTES, MAX_REQUEST_ID_BYTES, MAX_TASKS_PER_APPLY,
+    MAX_VALUE_BYTES,
 };
 use crate::refusal::{Problem, Refusal, quoted, shortened};
 use crate::selector::Selector;
@@ -147,6 +148,23 @@ pub fn settings(path: &str, settings: &Settings) -> Result<(), Refusal> {
         }
         if settings.log_budget_bytes.is_some_and(|bytes| bytes < 1 << 20) {
             report.add("log_budget_bytes", "must be at least 1 MiB");
+        }
+    })
+}
+
+pub(crate) fn token(request: &CreateTokenRequest) -> Result<(), Refusal> {
+    checked("", |report| {
+        task::name("name", &request.name, report);
+        if !request.prefix.is_empty() {
+            task::name("prefix", &request.prefix, report);
+        }
+        report.within("ttl", request.ttl, SECOND, 100 * MAX_DURATION);
+        match request.role() {
+            Role::Unspecified => report.add("role", "is required: viewer, operator, admin or agent"),
+            Role::Agent if !request.prefix.is_empty() => {
+                report.add("prefix", "cannot limit an agent, which takes any task")
+            }
+            _ => {}
         }
     })
 }

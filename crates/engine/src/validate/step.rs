@@ -22,7 +22,7 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
     let given: Vec<&str> = kinds(step).collect();
     let kind = match given[..] {
         [kind] => kind,
-        [] => return report.add("", "the step is empty; give it `shell`, `exec`, `sql` or `http`"),
+        [] => return report.add("", "the step is empty; give it `shell`, `exec`, `sql`, `http` or `handler`"),
         _ => return report.add("", format!("a step does one thing, but this has {}", given.join(" and "))),
     };
 
@@ -53,6 +53,7 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
             }
         }
         ("sql", _) => sql(step, &is_known, report),
+        ("handler", _) => super::task::name("handler", &step.handler, report),
         _ => process(step, report),
     }
 }

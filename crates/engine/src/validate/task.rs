@@ -22,7 +22,7 @@ use crate::time::{MILLISECOND, span};
 pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
     let (active, etag) = (task.active.take(), take(&mut task.etag));
     task.status = None;
-    name(&task.name, report);
+    name("name", &task.name, report);
     report.at_most("description", task.description.len(), MAX_DESCRIPTION_BYTES, "bytes");
     labels("labels", &task.labels, report);
     params(&task.params, report);
@@ -44,13 +44,13 @@ pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
     Checked { task, active, etag, schedule }
 }
 
-fn name(name: &str, report: &mut Report) {
+pub(super) fn name(field: &str, name: &str, report: &mut Report) {
     if name.is_empty() {
-        report.add("name", "is required");
+        report.add(field, "is required");
     } else if let Some(letter) = name.chars().find(|letter| !is_word_char(*letter)) {
-        report.add("name", format!("{} holds {letter:?}; use letters, digits, `_`, `-` and `/`", quoted(name)));
+        report.add(field, format!("{} holds {letter:?}; use letters, digits, `_`, `-` and `/`", quoted(name)));
     }
-    report.at_most("name", name.chars().count(), MAX_NAME_CHARS, "characters");
+    report.at_most(field, name.chars().count(), MAX_NAME_CHARS, "characters");
 }
 
 fn labels(field: &str, labels: &BTreeMap<String, String>, report: &mut Report) {

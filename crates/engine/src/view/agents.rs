@@ -52,6 +52,7 @@ impl State {
             datasources: profile.datasources,
             secrets: profile.secrets,
             step_kinds: profile.step_kinds,
+            handlers: profile.handlers,
             dedicated: profile.dedicated,
             drained: agent.drained,
             lease: profile.lease,

@@ -2,6 +2,7 @@
 
 mod agents;
 mod days;
+mod history;
 mod runs;
 mod tasks;
 mod words;

@@ -1,7 +1,5 @@
 //! Reading tasks.
 
-use std::ops::Bound;
-
 use quoron_proto::v1::{ListTasksRequest, ListTasksResponse, Task, TaskStatus};
 
 use super::{first_name, page_by_name, words};
@@ -17,14 +15,13 @@ impl State {
 
     pub fn list_tasks(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, Refusal> {
         let selector = Selector::parse("selector", &request.selector)?;
-        let rest = self.names.range::<_, str>((Bound::Included(first_name(&request.page_token)?), Bound::Unbounded));
-        let matching = rest.filter(|(_, id)| selector.matches(&self.tasks[*id].task().labels));
+        let rest = self.names_from(first_name(&request.page_token)?);
+        let matching = rest.filter(|(_, id)| selector.matches(&self.tasks[id].task().labels));
         let view = |id| {
             let task = self.task_view(id);
             if request.omit_steps { Task { steps: Vec::new(), ..task } } else { task }
         };
-        let (tasks, next_page_token) =
-            page_by_name(matching.map(|(name, id)| (&**name, view(*id))), request.page_size)?;
+        let (tasks, next_page_token) = page_by_name(matching.map(|(name, id)| (name, view(id))), request.page_size)?;
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
@@ -41,6 +38,7 @@ impl State {
             create_time: Some(stamp(definition.record.create_micros)),
             update_time: Some(stamp(definition.record.update_micros)),
             paused: state.paused,
+            updated_by: definition.record.updated_by.clone(),
             waiting: words::task_waiting(self, id),
             last_state: state.last_state,
             expected_duration: state.learned.and_then(|usage| proto_length(usage.length_micros)),

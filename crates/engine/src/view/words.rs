@@ -17,6 +17,7 @@ pub(super) fn dropped(fires: &DroppedFires) -> String {
         DropReason::Late => "dropped, not having started within `start_deadline`",
         DropReason::Held => "dropped while the task was held on failure",
         DropReason::Unpaired => "dropped, as the parents had no results for that cycle",
+        DropReason::Uncertain => "uncertain: the cluster was restored from an earlier state, and may have run them",
         DropReason::Clock => "withdrawn when a clock that had run ahead was corrected",
     };
     format!("{} {} {why}", fires.count, if fires.count == 1 { "fire" } else { "fires" })
@@ -127,6 +128,7 @@ fn needed(state: &State, needs: &Needs) -> String {
         state.agents.values().any(|agent| agent.profile.as_ref().is_some_and(|own| !own.step_kinds.is_empty()));
     let parts: Vec<String> = (needs.labels.iter().map(|(key, value)| format!("label {key}={value}")))
         .chain(needs.datasources.iter().map(|name| format!("datasource {name}")))
+        .chain(needs.handlers.iter().map(|name| format!("handler {name}")))
         .chain(needs.secrets.iter().map(|name| format!("secret {name}")))
         .chain(needs.kinds.iter().filter(|_| limits_kinds).map(|kind| format!("{kind} steps")))
         .collect();

@@ -127,3 +127,13 @@ fn two_hundred_idle_agents_cost_no_writes_and_the_silent_are_forgotten() {
     world.add_agent(brief("new"));
     assert_eq!(world.follower.list_agents(&ListAgentsRequest::default()).unwrap().agents.len(), 1);
 }
+
+#[test]
+fn a_handler_step_waits_until_an_application_serves_it() {
+    let mut world = World::new("- {name: a, steps: [handler: rebuild]}");
+    world.run("a");
+    assert_eq!(world.get_run("a", 1).message, "waits for an agent with handler rebuild");
+    let offer = quoron_proto::agent::Offer { handlers: vec!["rebuild".into()] };
+    world.say("one", quoron_proto::agent::attach_request::Message::Offer(offer));
+    assert_eq!(world.journal("a"), ["00:00 succeeded"]);
+}

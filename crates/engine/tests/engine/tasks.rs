@@ -91,7 +91,7 @@ fn a_new_task_waits_for_the_run_of_a_deleted_one_and_inherits_nothing() {
     assert_eq!(world.journal("a"), ["00:01 succeeded"]);
 
     world.ask(|draft| draft.delete_task("a", "")).unwrap();
-    assert!(!world.disk.0.keys().any(|key| key[0] >= 0x80), "a journal outlived its task");
+    assert!(!world.disk.0.keys().any(|key| (0x80..=0x82).contains(&key[0])), "a journal outlived its task");
 }
 
 #[test]

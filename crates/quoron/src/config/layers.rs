@@ -19,7 +19,7 @@ const PAIR_KEYS: [&str; 2] = ["labels", "resources"];
 
 fn keys(section: &str) -> Vec<String> {
     let keys: &[&str] = match section {
-        "server" => &["name", "listen", "data_dir", "peers", "plaintext", "secret_file", "tasks"],
+        "server" => &["name", "listen", "data_dir", "peers", "plaintext", "secret_file", "extra_secret_file", "tasks"],
         "scheduler" => return descriptor::<Settings>().fields().map(|field| field.name().to_owned()).collect(),
         "raft" => &["heartbeat", "election_timeout", "snapshot_after_entries"],
         "agent" => &[

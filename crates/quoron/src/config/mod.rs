@@ -37,6 +37,8 @@ pub struct Config {
     pub raft: Raft,
     pub agent: Agent,
     pub log: Log,
+    /// Accepted beside the secret, while that is being changed.
+    pub extra_secret: Option<Secret>,
     /// Unset only for a lone server.
     secret: Option<Secret>,
 }
@@ -76,6 +78,7 @@ impl Config {
         Ok(Self {
             server,
             scheduler: scheduler(&layers)?,
+            extra_secret: secret::extra(&layers, environment)?,
             raft: Raft {
                 heartbeat: layers.get("raft.heartbeat", positive_duration)?,
                 election_timeout: layers.get("raft.election_timeout", positive_duration)?,

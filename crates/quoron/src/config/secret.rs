@@ -64,6 +64,13 @@ pub(super) fn configured(locations: &Locations, layers: &Layers, environment: &E
     }
 }
 
+pub(super) fn extra(layers: &Layers, environment: &Environment) -> Result<Option<Secret>> {
+    match environment.text("QUORON_EXTRA_SECRET")? {
+        Some(text) => checked(text, "QUORON_EXTRA_SECRET").map(Some),
+        None => layers.path("server.extra_secret_file")?.map(|path| read(&path)).transpose(),
+    }
+}
+
 /// The token of a client. A lone server's own secret is offered only if all addresses are `local`.
 pub fn client_token(locations: &Locations, environment: &Environment, local: bool) -> Result<Option<Secret>> {
     if let Some(token) = environment.text("QUORON_TOKEN")? {

@@ -14,7 +14,7 @@ impl AgentService for Api {
     }
 
     async fn drain_agent(&self, request: Request<DrainAgentRequest>) -> Reply<Agent> {
-        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        let (envelope, request) = open(request);
         self.0.write(envelope, move |draft| draft.drain_agent(&request)).await
     }
 }

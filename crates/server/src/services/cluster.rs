@@ -28,17 +28,17 @@ impl ClusterService for Api {
     }
 
     async fn update_settings(&self, request: Request<UpdateSettingsRequest>) -> Reply<Settings> {
-        let (envelope, request) = open(request, |request| (&request.request_id, request.validate_only));
+        let (envelope, request) = open(request);
         self.0.write(envelope, move |draft| draft.update_settings(&request)).await
     }
 
     async fn pause(&self, request: Request<PauseRequest>) -> Reply<()> {
-        let (envelope, request) = open(request, |request| (&request.request_id, false));
+        let (envelope, request) = open(request);
         self.0.write(envelope, move |draft| draft.set_paused(&request.task, true)).await
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Reply<()> {
-        let (envelope, request) = open(request, |request| (&request.request_id, false));
+        let (envelope, request) = open(request);
         self.0.write(envelope, move |draft| draft.set_paused(&request.task, false)).await
     }
 }

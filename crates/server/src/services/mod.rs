@@ -1,7 +1,10 @@
 //! The gRPC services. They run on the leader, and only turn calls into reads and engine requests.
 
+mod access;
 mod agents;
 mod cluster;
+mod envelope;
+mod events;
 mod output;
 mod peers;
 mod runs;
@@ -9,15 +12,16 @@ mod tasks;
 
 use std::sync::Arc;
 
-use prost::Name;
 use quoron_consensus::Leadership;
-use quoron_engine::Envelope;
+use quoron_engine::State;
 use quoron_proto::MAX_REQUEST_BYTES;
 use quoron_proto::agent::link_service_server::LinkServiceServer;
 use quoron_proto::internal::peer_service_server::PeerServiceServer;
 use quoron_proto::reflect::API_DESCRIPTORS;
+use quoron_proto::v1::access_service_server::AccessServiceServer;
 use quoron_proto::v1::agent_service_server::AgentServiceServer;
 use quoron_proto::v1::cluster_service_server::ClusterServiceServer;
+use quoron_proto::v1::event_service_server::EventServiceServer;
 use quoron_proto::v1::run_service_server::RunServiceServer;
 use quoron_proto::v1::task_service_server::TaskServiceServer;
 use quoron_proto::v1::{agent_service_server, cluster_service_server, run_service_server, task_service_server};
@@ -28,8 +32,8 @@ use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use self::envelope::{open, principal};
 use crate::core::Core;
-use crate::gate::FORWARD_ID;
 
 /// The empty name stands for the whole server.
 const HEALTH_NAMES: [&str; 5] = [
@@ -45,7 +49,16 @@ type Reply<T> = Result<Response<T>, Status>;
 #[derive(Clone)]
 struct Api(Arc<Core>);
 
-pub fn routes(core: &Arc<Core>, background: &mut JoinSet<()>) -> Routes {
+impl Api {
+    /// The state as this caller may see it.
+    async fn read<R>(&self, request: Request<R>) -> Result<(State, R), Status> {
+        let (_, extensions, request) = request.into_parts();
+        Ok((self.0.read().await?.scoped(&principal(&extensions).prefix), request))
+    }
+}
+
+/// `local` has the routes that others serve on this port, such as the embedded agent.
+pub fn routes(core: &Arc<Core>, local: Routes, background: &mut JoinSet<()>) -> Routes {
     let api = Api(core.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     background.spawn(report_health(reporter, core.leadership.clone()));
@@ -55,8 +68,11 @@ pub fn routes(core: &Arc<Core>, background: &mut JoinSet<()>) -> Routes {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
-    Routes::new(TaskServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+    local
+        .add_service(TaskServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(RunServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(AccessServiceServer::new(api.clone()))
+        .add_service(EventServiceServer::new(api.clone()))
         .add_service(AgentServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api.clone()))
         .add_service(LinkServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
@@ -81,12 +97,4 @@ async fn report_health(reporter: HealthReporter, mut leadership: watch::Receiver
             return;
         }
     }
-}
-
-/// Takes a changing request apart. `common` picks its `request_id` and `validate_only`.
-fn open<R: Name>(request: Request<R>, common: impl FnOnce(&R) -> (&String, bool)) -> (Envelope, R) {
-    let (metadata, _, request) = request.into_parts();
-    let (id, validate_only) = common(&request);
-    let forward_id = metadata.get(FORWARD_ID).and_then(|id| id.to_str().ok()).unwrap_or_default();
-    (Envelope::new(&request, if id.is_empty() { forward_id } else { id }, validate_only), request)
 }
