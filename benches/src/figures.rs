@@ -12,6 +12,8 @@ pub struct Metric {
 pub enum Goal {
     AtMost(Bound),
     AtLeast(Bound),
+    /// The figure only explains another.
+    None,
 }
 
 #[derive(Clone, Copy)]
@@ -19,6 +21,8 @@ pub enum Bound {
     Fixed(f64),
     /// A multiple of the best peer's median in the same run.
     TimesPeer(f64),
+    /// This much more than that median.
+    PlusPeer(f64),
 }
 
 /// Whose samples they are.
@@ -62,18 +66,20 @@ pub struct Verdict {
 }
 
 impl Row {
-    /// `None` if samples that it needs are missing.
+    /// `None` if there is no goal, or samples that it needs are missing.
     pub fn verdict(&self) -> Option<Verdict> {
         let ours = self.series.iter().find(|series| series.subject == Subject::Quoron)?.median();
         let peers = self.series.iter().filter(|series| matches!(series.subject, Subject::Peer(_))).map(Series::median);
         let (bound, better): (_, fn(f64, f64) -> f64) = match self.metric.goal {
             Goal::AtMost(bound) => (bound, f64::min),
             Goal::AtLeast(bound) => (bound, f64::max),
+            Goal::None => return None,
         };
         let peer = peers.reduce(better);
         let goal = match bound {
             Bound::Fixed(value) => value,
             Bound::TimesPeer(factor) => factor * peer?,
+            Bound::PlusPeer(margin) => margin + peer?,
         };
         let ratio_to_peer = peer.filter(|&peer| peer > 0.0).map(|peer| ours / peer);
         Some(Verdict { goal, ratio_to_goal: ours / goal, ratio_to_peer, met: better(ours, goal) == ours })
@@ -124,6 +130,7 @@ mod tests {
     fn the_median_is_judged_against_the_best_peer() {
         assert_eq!(judge(Goal::AtMost(Bound::TimesPeer(0.5))), (5.0, 0.8, true));
         assert_eq!(judge(Goal::AtLeast(Bound::TimesPeer(2.0))), (40.0, 0.1, false));
+        assert_eq!(judge(Goal::AtMost(Bound::PlusPeer(6.0))), (16.0, 0.25, true));
         assert_eq!(judge(Goal::AtMost(Bound::Fixed(2.0))), (2.0, 2.0, false));
     }
 }

@@ -9,6 +9,10 @@ use quoron_tests::Sandbox;
 
 use crate::clock::{Time, milliseconds};
 
+/// What an agent runs a `shell` step with.
+pub const BASH: [&str; 7] = ["bash", "--norc", "-e", "-o", "pipefail", "-c", "--"];
+/// The time in bash. Without the decimal sign, which depends on the locale, it is in microseconds.
+pub const MICROSECONDS: &str = "${EPOCHREALTIME/[.,]/}";
 const STARTS_FILE: &str = "starts";
 
 #[derive(Clone, Copy)]
@@ -37,11 +41,17 @@ pub struct ShellJobs {
     pub folder: Sandbox,
 }
 
+impl ShellJobs {
+    /// Forgets the starts so far.
+    pub fn clear(&self) {
+        self.folder.write(STARTS_FILE, "");
+    }
+}
+
 impl Recorder for ShellJobs {
     fn step(&self, job: u32) -> Step {
         let file = self.folder.path(STARTS_FILE).to_string_lossy().replace('\'', r"'\''");
-        // Without the decimal sign, which depends on the locale, the time is in microseconds.
-        Step { shell: format!("echo {job} ${{EPOCHREALTIME/[.,]/}} >>'{file}'"), ..Step::default() }
+        Step { shell: format!("echo {job} {MICROSECONDS} >>'{file}'"), ..Step::default() }
     }
 
     fn starts(&self, jobs: &Range<u32>) -> Result<Vec<Start>> {

@@ -1,7 +1,9 @@
 //! Measures Quoron beside its peers, on real processes. `scripts/bench` builds and runs this.
 
+mod budget;
 mod clock;
 mod figures;
+mod graph;
 mod jobs;
 mod report;
 mod systems;

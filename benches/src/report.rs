@@ -75,10 +75,12 @@ fn rule(goal: Goal) -> String {
     let (words, bound) = match goal {
         Goal::AtMost(bound) => ("at most", bound),
         Goal::AtLeast(bound) => ("at least", bound),
+        Goal::None => return "none".to_owned(),
     };
     match bound {
         Bound::Fixed(value) => format!("{words} {value}"),
         Bound::TimesPeer(factor) => format!("{words} {factor} × the best peer"),
+        Bound::PlusPeer(margin) => format!("{words} the best peer + {margin}"),
     }
 }
 

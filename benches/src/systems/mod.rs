@@ -1,5 +1,6 @@
 //! What is measured: Quoron, its peers, and the database that jobs write to.
 
+pub mod applied_graph;
 pub mod etcd;
 pub mod load;
 pub mod pg_cron;

@@ -1,6 +1,7 @@
 //! Quoron, through the client that its users have.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -84,18 +85,27 @@ impl Fires {
         self.first + self.gap * (job - self.jobs.start).cast_signed()
     }
 
-    pub fn task_name(job: u32) -> String {
+    pub fn task_name(job: impl Display) -> String {
         format!("job-{job}")
+    }
+
+    pub fn expression(&self, job: u32) -> String {
+        format!("@at {}", self.due(job).to_rfc3339_opts(SecondsFormat::Millis, true))
     }
 
     pub fn schedule(&self, cluster: &Cluster, recorder: &impl Recorder) -> Result<()> {
         let task = |job| Task {
             name: Self::task_name(job),
-            schedule: format!("@at {}", self.due(job).to_rfc3339_opts(SecondsFormat::Millis, true)),
+            schedule: self.expression(job),
             steps: vec![recorder.step(job)],
             ..Task::default()
         };
         apply(cluster, self.jobs.clone().map(task).collect())?;
+        self.check_ahead()
+    }
+
+    /// To be called once the schedules are stored.
+    pub fn check_ahead(&self) -> Result<()> {
         ensure!(Utc::now() < self.first, "the jobs were due before they were stored: is the machine busy?");
         Ok(())
     }

@@ -1,9 +1,12 @@
 //! The workloads: a file and a line in [`WORKLOADS`] for each.
 
+mod chain;
 mod creates;
 mod failover;
 mod idle;
 mod lone_job;
+mod packing;
+mod scaling;
 mod shell_burst;
 mod sql_burst;
 
@@ -22,9 +25,12 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "W1", title: "a lone SQL job", round: lone_job::round },
     Workload { name: "W2", title: "SQL jobs due at once, 32 at a time", round: sql_burst::round },
     Workload { name: "W3", title: "shell jobs due at once", round: shell_burst::round },
+    Workload { name: "W4", title: "a chain of trivial shell tasks", round: chain::round },
     Workload { name: "W5", title: "the loss of the leader", round: failover::round },
     Workload { name: "W6", title: "durable creates", round: creates::round },
     Workload { name: "W8", title: "three idle servers", round: idle::round },
+    Workload { name: "W10", title: "random pipelines under a budget", round: packing::round },
+    Workload { name: "graphs", title: "a chain and a fan, at two sizes", round: scaling::round },
 ];
 
 #[derive(Clone, Copy)]

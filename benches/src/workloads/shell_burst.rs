@@ -8,13 +8,11 @@ use quoron_tests::{Cluster, run};
 
 use super::Scale;
 use crate::figures::{Bound, Figures, Goal, Metric, Subject};
-use crate::jobs::{Recorder, ShellJobs, greatest, lateness};
+use crate::jobs::{BASH, Recorder, ShellJobs, greatest, lateness};
 use crate::systems::SERVERS;
 use crate::systems::quoron::Fires;
 
 const LAST_START: Metric = Metric { title: "last start", unit: "ms", goal: Goal::AtMost(Bound::TimesPeer(1.5)) };
-/// What an agent runs a `shell` step with.
-const BASH: [&str; 7] = ["bash", "--norc", "-e", "-o", "pipefail", "-c", "--"];
 
 pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     let jobs = 0..scale.pick(1000, 100);
