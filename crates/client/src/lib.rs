@@ -13,6 +13,7 @@
 mod address;
 mod calls;
 mod error;
+mod events;
 mod failover;
 mod link;
 mod output;
@@ -25,6 +26,7 @@ use tonic::{Response, Status};
 
 pub use address::Address;
 pub use error::Error;
+pub use events::Events;
 use failover::{Deadline, Failover};
 pub use link::Link;
 pub use output::Output;

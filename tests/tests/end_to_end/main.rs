@@ -1,5 +1,6 @@
 //! Quoron as its users meet it: real servers, the real command line, grpcurl and real databases.
 
+mod access;
 mod agent_loss;
 mod bad_input;
 mod configuration;

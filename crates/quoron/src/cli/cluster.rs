@@ -1,4 +1,4 @@
-//! `cluster` and `token`.
+//! `cluster`.
 
 use anyhow::{Context, Result, anyhow};
 use clap::Subcommand;
@@ -94,25 +94,4 @@ fn update(changes: &[(String, String)]) -> Result<UpdateSettingsRequest> {
         update_mask: Some(FieldMask { paths }),
         ..Default::default()
     })
-}
-
-#[derive(Subcommand)]
-pub enum TokenCommand {
-    /// Print the token that commands here would use
-    Show,
-}
-
-impl TokenCommand {
-    pub fn execute(self, session: &Session) -> Result<()> {
-        let Self::Show = self;
-        let token = session.token()?.context(
-            "no token was found. A lone server makes one in its data folder when it first starts: give that with \
-             --data-dir, and a loopback address. Otherwise set QUORON_TOKEN or QUORON_SECRET",
-        )?;
-        if session.json() {
-            print::json(&serde_json::json!({ "token": token.expose() }))
-        } else {
-            print::text(token.expose())
-        }
-    }
 }

@@ -1,9 +1,11 @@
 //! The command line. Each group of commands has a file, with its arguments and its output.
 
+mod access;
 mod agents;
 mod apply;
 mod cluster;
 mod control;
+mod events;
 mod graph;
 mod journal;
 mod logs;
@@ -97,7 +99,11 @@ enum Command {
     Cluster(cluster::ClusterCommand),
     /// Credentials
     #[command(subcommand)]
-    Token(cluster::TokenCommand),
+    Token(access::TokenCommand),
+    /// List who changed what
+    Audit(access::Audit),
+    /// Follow what happens in the cluster
+    Events(events::Events),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -149,7 +155,9 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Truncate(command) => block_on(command.execute(session)),
         Command::Next(command) => command.execute(session),
         Command::Cluster(command) => block_on(command.execute(session)),
-        Command::Token(command) => command.execute(session),
+        Command::Token(command) => block_on(command.execute(session)),
+        Command::Audit(command) => block_on(command.execute(session)),
+        Command::Events(command) => block_on(command.execute(session)),
         Command::Completions { shell } => {
             // The generator panics if a write fails.
             let mut script = Vec::new();
