@@ -34,7 +34,8 @@ pub const MAX_REPEATS: u32 = 1000;
 /// Runs of one task that failed upstream and would run if the failure were retried.
 pub const MAX_MENDABLE_RUNS: usize = 100;
 pub const MAX_CLAIMS: usize = 64;
-pub const MAX_POOLS: usize = 10_000;
+/// Their list fits one reply.
+pub const MAX_POOLS: usize = 5000;
 /// Different names of resources that agents offer.
 pub const MAX_AGENT_RESOURCES: usize = 1000;
 pub const MAX_SECRETS: usize = 64;

@@ -11,6 +11,7 @@ mod failover;
 mod graphs;
 mod grpc;
 mod journal;
+mod limits;
 mod load;
 mod once;
 mod output;

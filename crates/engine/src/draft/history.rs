@@ -83,3 +83,27 @@ impl Draft {
         last
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use quoron_proto::internal::change::Action;
+
+    use super::*;
+
+    #[test]
+    fn trimming_leaves_at_least_the_promised_number() {
+        let mut draft = Draft::default();
+        let before = 60 * TRIM_EVERY - 1;
+        (draft.edit_meta().last_event, draft.edit_meta().last_audit_entry) = (before, before);
+        draft.note_agent_event(EventKind::AgentJoined, "a");
+        draft.audit("Pause", "");
+        draft.write_history();
+        let ends = draft.take_changes().into_iter().filter_map(|change| match change.action? {
+            Action::DeleteUntil(end) => Some(end),
+            _ => None,
+        });
+        let expected =
+            [Cold::Events.key(&[before + 1 - KEPT_EVENTS]), Cold::Audit.key(&[before + 1 - KEPT_AUDIT_ENTRIES])];
+        assert_eq!(ends.collect::<Vec<_>>(), expected);
+    }
+}

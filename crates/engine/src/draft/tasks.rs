@@ -271,3 +271,15 @@ fn schedule_from(now: i64, definition: &Definition, state: &mut TaskState) {
     state.taken_micros = state.taken_micros.max(now - definition.offset());
     state.due_micros = definition.due_after(state.taken_micros).filter(|_| !state.inactive);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_has_room_for_exactly_the_limit() {
+        let draft = Draft::default();
+        assert!(draft.check_room(MAX_TASKS).is_ok());
+        assert_eq!(draft.check_room(MAX_TASKS + 1).unwrap_err().reason, Reason::LimitReached);
+    }
+}

@@ -18,6 +18,8 @@ use crate::time::{Micros, span};
 pub(super) struct Presences {
     pub by_name: BTreeMap<String, Presence>,
     by_link: BTreeMap<LinkId, String>,
+    /// When silent agents were last looked for.
+    last_look: Option<Micros>,
 }
 
 pub(super) struct Presence {
@@ -36,7 +38,7 @@ impl Presences {
             Presence { link: None, leased: false, expiry }
         };
         let by_name = state.agents.iter().map(|(name, agent)| (name.clone(), presence(agent))).collect();
-        Self { by_name, by_link: BTreeMap::new() }
+        Self { by_name, by_link: BTreeMap::new(), last_look: None }
     }
 
     /// The link over which an agent can be given work.
@@ -174,6 +176,10 @@ impl Engine {
 
     /// Agents with ever new names, as containers have, must not fill the list.
     fn forget_silent_agents(&mut self) {
+        // Looking costs all agents, so a crowd that arrives together pays for it once.
+        if std::mem::replace(&mut self.agents.last_look, Some(self.now.monotonic)) == Some(self.now.monotonic) {
+            return;
+        }
         for (name, agent) in self.state().agents.clone() {
             let is_old = agent.silent && self.now.wall - agent.silent_micros > SILENT_AGENT_LIFETIME;
             if is_old && self.state().load(&name) == 0 && self.agents.link(&name).is_none() {

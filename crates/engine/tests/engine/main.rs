@@ -10,6 +10,7 @@ mod graph_rules;
 mod graph_stories;
 mod history;
 mod journal;
+mod limits;
 mod overlap;
 mod placement;
 mod properties;

@@ -1,6 +1,3 @@
-use quoron_engine::limits::{MAX_STEP_BYTES, MAX_STEPS};
-use quoron_engine::validate;
-
 use crate::world::{World, file};
 
 fn problems(tasks: &str) -> String {
@@ -55,16 +52,4 @@ fn names_take_any_script() {
     }
     assert!(problems(&format!("- {{name: {}, steps: [shell: ok]}}", "é".repeat(129))).contains("limit of 128"));
     assert!(problems("- {name: a.b, steps: [shell: ok]}").contains("holds '.'"));
-}
-
-#[test]
-fn the_limits_on_steps_are_exact() {
-    let sized = |steps: usize, bytes: usize| {
-        let mut task = file("- {name: a, steps: [shell: x]}").tasks.remove(0);
-        task.steps[0].shell = "x".repeat(bytes);
-        task.steps = vec![task.steps[0].clone(); steps];
-        validate::task(Some(task)).is_ok()
-    };
-    assert!(sized(MAX_STEPS, 1) && !sized(MAX_STEPS + 1, 1));
-    assert!(sized(1, MAX_STEP_BYTES) && !sized(1, MAX_STEP_BYTES + 1));
 }
