@@ -8,8 +8,8 @@ use quoron_proto::agent::Hello;
 use quoron_proto::agent::attach_request::Message as Said;
 use quoron_proto::agent::attach_response::Message as Ordered;
 use quoron_proto::v1::{
-    ApplyTasksRequest, BackfillTaskRequest, CreateTokenRequest, ListTasksRequest, Parent, Role, RunTasksRequest,
-    Settings, Step, Task,
+    ApplyTasksRequest, BackfillTaskRequest, CreateTokenRequest, HttpRequest, ListTasksRequest, Parent, Role,
+    RunTasksRequest, Settings, Step, Task,
 };
 
 use crate::world::{World, file, profile};
@@ -63,6 +63,15 @@ fn the_limits_on_a_task() {
         validate::task(Some(task))
     };
     edits.into_iter().for_each(|(limit, edit)| assert_boundary(limit, |size| of_size(edit, size)));
+    let headers: Edit = |task, n| {
+        let http = HttpRequest { url: "http://127.0.0.1/".into(), headers: pairs(n, "v"), ..HttpRequest::default() };
+        task.steps = vec![Step { http: Some(Box::new(http)), ..Step::default() }];
+    };
+    assert_boundary(100, |size| of_size(headers, size));
+    let schedule: Edit = |task, n| task.schedule = format!("0{}* * * *", " ".repeat(n - 8));
+    assert_boundary(quoron_schedule::MAX_EXPRESSION_BYTES, |size| of_size(schedule, size));
+    let except: Edit = |task, n| (task.schedule, task.except) = ("@daily".into(), vec!["2027-12-24".into(); n]);
+    assert_boundary(quoron_schedule::MAX_EXCEPT_ENTRIES, |size| of_size(except, size));
     assert_boundary(MAX_REPEATS as usize, |size| of_size(|task, n| task.repeat = n as u32, size));
     assert_boundary(MAX_TASK_BYTES, |size| {
         let fill: Edit = |task, n| {
