@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 use crate::FORMAT_VERSION;
 
 /// Why a data folder cannot be opened, or could not be closed.
@@ -15,7 +17,13 @@ pub enum Error {
     NewerFormat { path: PathBuf, version: u32 },
     #[error("{} is damaged: {cause}; this server cannot start from that data folder", path.display())]
     Damaged { path: PathBuf, cause: String },
-    #[error("cannot use {}: {cause}", path.display())]
+    #[error("{} is not a whole Quoron backup: {cause}", path.display())]
+    BadBackup { path: PathBuf, cause: String },
+    #[error("the data folder {} already holds a cluster; --force moves that state aside", .0.display())]
+    Occupied(PathBuf),
+    #[error("the data folder {} holds no cluster to recover", .0.display())]
+    Vacant(PathBuf),
+    #[error("cannot use {}: {}", path.display(), explain(cause))]
     Io { path: PathBuf, cause: io::Error },
 }
 
@@ -32,10 +40,24 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T, Error> {
-        self.map_err(|cause| match cause.kind() {
-            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => Error::damaged(path, cause),
-            _ => Error::Io { path: path.to_owned(), cause },
+        self.map_err(|cause| match cause.downcast::<Error>() {
+            Ok(named) => named,
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof) => {
+                Error::damaged(path, cause)
+            }
+            Err(cause) => Error::Io { path: path.to_owned(), cause },
         })
+    }
+}
+
+/// Adds to an error's text that the disk is full, if it is. It goes by the text, as the libraries pass on nothing else.
+pub fn explain(cause: impl ToString) -> String {
+    const FULL: &str = "the disk is full, or a quota or a limit on file size is reached";
+    let text = cause.to_string();
+    let mut signs = [Errno::NOSPC, Errno::DQUOT, Errno::FBIG].into_iter().map(|code| io::Error::from(code).to_string());
+    match signs.find(|sign| text.contains(sign)) {
+        Some(sign) => format!("{FULL}: {sign}. Nothing that was acknowledged is lost; make room and start again"),
+        None => text,
     }
 }
 

@@ -7,9 +7,14 @@ use std::path::{Path, PathBuf};
 use quoron_proto::internal::StoreIdentity;
 
 use crate::error::{At, Error};
-use crate::{FORMAT_VERSION, frame};
+use crate::{FORMAT_VERSION, frame, replacement};
 
+/// What makes up a server's share of the cluster.
+pub const PARTS: [&str; 4] = ["identity", "raft", "state", "snapshots"];
+
+#[derive(Clone)]
 pub struct Folder {
+    pub root: PathBuf,
     pub identity: PathBuf,
     pub log: PathBuf,
     pub state: PathBuf,
@@ -27,8 +32,17 @@ impl Folder {
             Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.to_owned())),
             Err(TryLockError::Error(cause)) => return Err(cause).at(path),
         }
-        let [identity, log, state, snapshots] = ["identity", "raft", "state", "snapshots"].map(|name| root.join(name));
-        Ok((Folder { identity, log, state, snapshots }, lock))
+        replacement::settle(&root).at(path)?;
+        Ok((Folder::under(root), lock))
+    }
+
+    pub fn under(root: PathBuf) -> Folder {
+        let [identity, log, state, snapshots] = PARTS.map(|name| root.join(name));
+        Folder { root, identity, log, state, snapshots }
+    }
+
+    pub fn holds_state(&self) -> bool {
+        PARTS.iter().any(|name| self.root.join(name).exists())
     }
 
     pub fn load_identity(&self) -> Result<Option<StoreIdentity>, Error> {
@@ -40,6 +54,10 @@ impl Folder {
     pub fn save_identity(&self, identity: &StoreIdentity) -> Result<(), Error> {
         frame::save(&self.identity, identity).at(&self.identity)
     }
+}
+
+pub fn draw_identity() -> StoreIdentity {
+    StoreIdentity { format_version: FORMAT_VERSION, server_id: fastrand::u64(1..), founding: None }
 }
 
 pub fn check_version(path: &Path, version: u32) -> Result<(), Error> {

@@ -13,6 +13,8 @@ use tempfile::NamedTempFile;
 use crate::error::{if_present, invalid};
 
 const ENVELOPE_BYTES: usize = 12;
+/// Up to this much memory is taken before the bytes have come.
+const TRUSTED_LENGTH: u32 = 4 << 20;
 
 /// Returns the number of bytes written.
 pub fn write(mut output: impl Write, message: &impl Message) -> io::Result<usize> {
@@ -27,15 +29,18 @@ pub fn write(mut output: impl Write, message: &impl Message) -> io::Result<usize
 
 pub fn read<M: Message + Default>(mut input: impl Read) -> io::Result<M> {
     let mut length = [0; 4];
-    read_checked(&mut input, &mut length)?;
-    let mut body = vec![0; u32::from_be_bytes(length) as usize];
-    read_checked(&mut input, &mut body)?;
+    input.read_exact(&mut length)?;
+    check(&mut input, &length)?;
+    let length = u32::from_be_bytes(length);
+    // A file of another kind can pass the first check: bytes that are all 0xFF do.
+    let mut body = Vec::with_capacity(length.min(TRUSTED_LENGTH) as usize);
+    input.by_ref().take(length.into()).read_to_end(&mut body)?;
+    check(&mut input, &body)?;
     M::decode(Bytes::from(body)).map_err(invalid)
 }
 
-fn read_checked(input: &mut impl Read, piece: &mut [u8]) -> io::Result<()> {
+fn check(input: &mut impl Read, piece: &[u8]) -> io::Result<()> {
     let mut checksum = [0; 4];
-    input.read_exact(piece)?;
     input.read_exact(&mut checksum)?;
     if crc32fast::hash(piece).to_be_bytes() == checksum { Ok(()) } else { Err(invalid("a checksum does not match")) }
 }

@@ -5,6 +5,7 @@
 //!
 //! The log and the snapshot are the truth. sled is a copy, which is rebuilt from them whenever it is in doubt.
 
+mod backup;
 mod error;
 mod folder;
 mod frame;
@@ -13,6 +14,8 @@ mod log;
 mod log_repair;
 mod machine;
 mod proposal;
+mod refound;
+mod replacement;
 mod seal;
 mod snapshot;
 mod state;
@@ -20,10 +23,12 @@ mod store;
 pub mod types;
 mod view;
 
-pub use error::Error;
+pub use backup::verify_backup;
+pub use error::{Error, explain};
 pub use log::Log;
 pub use machine::Machine;
 pub use proposal::{Observer, Part, ProposalId};
+pub use refound::{Refounded, recover, restore};
 pub use snapshot::SnapshotFile;
 pub use state::Reader;
 pub use store::Store;

@@ -107,16 +107,34 @@ impl Log {
         self.read(|log| Ok(log.log_state().purged().map(|id| id.0)))
     }
 
+    pub(crate) fn committed(&self) -> io::Result<Option<LogId>> {
+        self.read(|log| Ok(log.log_state().committed().map(|id| id.0)))
+    }
+
+    /// Makes an empty log go on from a snapshot, with one committed entry.
+    pub(crate) fn begin_after(&self, snapshot: LogId, first: Entry, vote: Vote) -> io::Result<()> {
+        let id = Framed(first.log_id);
+        self.write(|log| {
+            log.save_vote(Framed(vote))?;
+            log.purge(Framed(snapshot))?;
+            log.append([(id.clone(), Framed(first))])?;
+            log.commit(id).map(drop)
+        })
+    }
+
     fn read<T>(&self, action: impl FnOnce(&RaftLog<Records>) -> io::Result<T>) -> io::Result<T> {
         action(self.0.read().as_ref().ok_or_else(closed)?)
     }
 
     fn write<T>(&self, action: impl FnOnce(&mut RaftLog<Records>) -> io::Result<T>) -> io::Result<T> {
-        action(self.0.write().as_mut().ok_or_else(closed)?)
+        let mut log = self.0.write();
+        let log = log.as_mut().ok_or_else(closed)?;
+        // Once the syncing thread has failed, a write learns only that it is gone. Its own error says why.
+        action(log).or_else(|error| log.wait_worker_idle().and(Err(error)))
     }
 
     /// The first entries of the range, until they fill one message.
-    fn read_some(&self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+    pub(crate) fn read_some(&self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         self.read(|log| {
             let (mut entries, mut bytes) = (Vec::new(), 0);
             for record in log.read(start, end.max(start)) {
@@ -207,7 +225,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
-        self.read(|log| Ok(log.log_state().committed().map(|id| id.0)))
+        self.committed()
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

@@ -27,12 +27,36 @@ const INLINE_BYTES: usize = 64 << 10;
 /// The log may always grow this far past the snapshot, and further when the snapshot itself is larger.
 const LOG_BYTES: u64 = 32 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Progress {
     pub position: Position,
     pub staged: Staged,
     pub entries_since_snapshot: u64,
     pub bytes_since_snapshot: u64,
+}
+
+impl Progress {
+    /// Moves past an entry, and returns the proposal that it completes.
+    pub fn advance(&mut self, entry: Entry) -> io::Result<Option<(ProposalId, Vec<Change>)>> {
+        let term = entry.log_id.leader_id.term;
+        if self.position.last_log_id.replace(entry.log_id).is_some_and(|previous| previous.leader_id.term != term) {
+            // Their proposer no longer leads, so the rest will never come.
+            self.staged = Staged::default();
+        }
+        self.entries_since_snapshot += 1;
+        self.bytes_since_snapshot += entry_bytes(&entry) as u64;
+        match entry.payload {
+            EntryPayload::Blank => Ok(None),
+            EntryPayload::Membership(membership) => {
+                self.position.last_membership = StoredMembership::new(Some(entry.log_id), membership);
+                Ok(None)
+            }
+            EntryPayload::Normal(part) => {
+                let id = ProposalId { term, sequence: part.0.sequence };
+                Ok(self.staged.add(part.0)?.map(|changes| (id, changes)))
+            }
+        }
+    }
 }
 
 pub(crate) struct Core {
@@ -63,29 +87,24 @@ impl Core {
         Ok(())
     }
 
-    fn apply_entry(&self, progress: &mut Progress, entry: Entry) -> io::Result<()> {
-        let term = entry.log_id.leader_id.term;
-        if progress.position.last_log_id.is_some_and(|previous| previous.leader_id.term != term) {
-            // Their proposer no longer leads, so the rest will never come.
-            progress.staged = Staged::default();
-        }
-        progress.entries_since_snapshot += 1;
-        progress.bytes_since_snapshot += entry_bytes(&entry) as u64;
-        match entry.payload {
-            EntryPayload::Blank => {}
-            EntryPayload::Membership(membership) => {
-                progress.position.last_membership = StoredMembership::new(Some(entry.log_id), membership);
-            }
-            EntryPayload::Normal(part) => {
-                let id = ProposalId { term, sequence: part.0.sequence };
-                if let Some(changes) = progress.staged.add(part.0)? {
-                    self.state.write(&changes)?;
-                    self.observer.apply(id, &changes)?;
-                }
-            }
-        }
-        progress.position.last_log_id = Some(entry.log_id);
-        Ok(())
+    pub fn apply_entry(&self, progress: &mut Progress, entry: Entry) -> io::Result<()> {
+        let Some((id, changes)) = progress.advance(entry)? else { return Ok(()) };
+        self.state.write(&changes)?;
+        self.observer.apply(id, &changes)
+    }
+
+    /// Writes a view into a new file. `proceed` is asked before each frame.
+    pub fn write_snapshot(
+        &self,
+        view: &View,
+        position: &Position,
+        staged: Staged,
+        proceed: impl Fn() -> io::Result<()>,
+    ) -> io::Result<SnapshotFile> {
+        let mut snapshot = self.snapshots.create()?;
+        let pairs = view.everything().map(|pair| self.state.guard(pair));
+        snapshot.fill(position, staged, pairs, || if self.state.is_closing() { Err(closed()) } else { proceed() })?;
+        Ok(snapshot)
     }
 
     /// Replaces the state by a snapshot's. After an error, part of it may be missing.
@@ -167,9 +186,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
         let (view, position, staged) = self.content.take().ok_or_else(closed)?;
         let core = self.core.clone();
         spawn_blocking(move || {
-            let mut snapshot = core.snapshots.create()?;
-            let pairs = view.pairs(&(&[][..]..&[RESERVED_BYTE][..]), false).map(|pair| core.state.guard(pair));
-            snapshot.fill(&position, staged, pairs, || if core.state.is_closing() { Err(closed()) } else { Ok(()) })?;
+            let mut snapshot = core.write_snapshot(&view, &position, staged, || Ok(()))?;
             // The view lives until here, so that closing the store waits for the file.
             core.snapshots.publish(&position, &mut snapshot)?;
             Ok(Snapshot { meta: position, snapshot })

@@ -1,7 +1,7 @@
 //! Snapshot files. They are written and read a frame at a time, so their size is not bound by memory.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -59,21 +59,11 @@ impl SnapshotFile {
 
     /// Hands over the pairs, as puts, a frame at a time.
     pub(crate) fn read(&self, mut each: impl FnMut(&[Change]) -> io::Result<()>) -> io::Result<(Position, Staged)> {
-        let mut input = BufReader::new(self.rewound()?);
-        let mut next = || frame::read::<SnapshotFrame>(&mut input).map(|frame| frame.content);
-        let Some(Content::Header(header)) = next()? else { return Err(invalid("the snapshot has no header")) };
-        folder::check_version(Path::new("the snapshot"), header.format_version).map_err(io::Error::other)?;
-        let (mut staged, mut frames) = (Staged::default(), 0);
-        loop {
-            match next()? {
-                Some(Content::Staged(part)) => staged.0.push(part),
-                Some(Content::Pairs(pairs)) => each(&pairs.changes)?,
-                Some(Content::End(count)) if count == frames => break,
-                _ => return Err(invalid("the snapshot's frames are out of order")),
-            }
-            frames += 1;
+        let mut frames = Frames::open(BufReader::new(self.rewound()?), Path::new("the snapshot"))?;
+        while let Some(puts) = frames.next_puts()? {
+            each(&puts)?;
         }
-        Ok((Position::required(header.position)?, staged))
+        Ok((frames.position, frames.staged))
     }
 
     pub(crate) fn fill(
@@ -102,9 +92,43 @@ impl SnapshotFile {
     }
 }
 
+/// A snapshot as it is read, from any source.
+pub(crate) struct Frames<R> {
+    input: R,
+    count: u64,
+    pub position: Position,
+    /// Whole once the first pairs have been read.
+    pub staged: Staged,
+}
+
+impl<R: Read> Frames<R> {
+    pub fn open(mut input: R, name: &Path) -> io::Result<Self> {
+        let Some(Content::Header(header)) = frame::read::<SnapshotFrame>(&mut input)?.content else {
+            return Err(invalid("it has no header"));
+        };
+        folder::check_version(name, header.format_version).map_err(io::Error::other)?;
+        Ok(Frames { input, count: 0, position: Position::required(header.position)?, staged: Staged::default() })
+    }
+
+    /// `None` means that the file has ended as it should.
+    pub fn next_puts(&mut self) -> io::Result<Option<Vec<Change>>> {
+        loop {
+            let content = frame::read::<SnapshotFrame>(&mut self.input)?.content;
+            self.count += 1;
+            match content {
+                Some(Content::Staged(part)) => self.staged.0.push(part),
+                Some(Content::Pairs(pairs)) => return Ok(Some(pairs.changes)),
+                Some(Content::End(count)) if count == self.count - 1 => break,
+                _ => return Err(invalid("its frames are out of order")),
+            }
+        }
+        if self.input.read(&mut [0])? == 0 { Ok(None) } else { Err(invalid("more follows its end mark")) }
+    }
+}
+
 /// The folder of snapshots. Only the newest is kept.
 pub(crate) struct Snapshots {
-    folder: PathBuf,
+    pub folder: PathBuf,
     pub path: PathBuf,
     /// The current snapshot's position, and its size in bytes.
     current: Mutex<Option<(Position, u64)>>,

@@ -15,14 +15,14 @@ use crate::machine::{Core, Progress};
 use crate::snapshot::Snapshots;
 use crate::state::State;
 use crate::types::{Position, Proto};
-use crate::{FORMAT_VERSION, Log, Machine, Observer, Reader, SnapshotFile, log_repair, seal};
+use crate::{Log, Machine, Observer, Reader, SnapshotFile, log_repair, seal};
 
 /// One server's data folder. Dropped without [`Store::close`], it is left as after a crash.
 pub struct Store {
     folder: Folder,
     identity: Mutex<StoreIdentity>,
     log: Log,
-    core: Arc<Core>,
+    pub(crate) core: Arc<Core>,
     rebuilt: bool,
     /// `None` once closed.
     lock: Mutex<Option<File>>,
@@ -32,6 +32,15 @@ impl Store {
     /// Blocks until `observer` has been reset to the stored state. openraft replays the log from there.
     pub fn open(path: &Path, observer: Arc<dyn Observer>, snapshot_after_entries: u64) -> Result<Store, Error> {
         let (folder, lock) = Folder::lock(path)?;
+        Store::open_locked(folder, lock, observer, snapshot_after_entries)
+    }
+
+    pub(crate) fn open_locked(
+        folder: Folder,
+        lock: File,
+        observer: Arc<dyn Observer>,
+        snapshot_after_entries: u64,
+    ) -> Result<Store, Error> {
         let known = folder.load_identity()?;
         let is_new = known.is_none();
         // A server that lost its log has forgotten its votes, and must never run under the same id again.
@@ -166,7 +175,7 @@ fn draw_identity(folder: &Folder, log: &Log, snapshots: &Snapshots) -> Result<St
     if !log.is_untouched().at(&folder.log)? || snapshots.path.exists() || seal::exists(&folder.state) {
         return Err(Error::damaged(&folder.identity, "it is missing, although the folder holds data"));
     }
-    let identity = StoreIdentity { format_version: FORMAT_VERSION, server_id: fastrand::u64(1..), founding: None };
+    let identity = folder::draw_identity();
     folder.save_identity(&identity)?;
     Ok(identity)
 }

@@ -7,6 +7,7 @@ use std::{io, iter};
 
 use bytes::Bytes;
 
+use crate::RESERVED_BYTE;
 use crate::layer::{Layer, directed};
 
 pub type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + 'a>;
@@ -22,6 +23,10 @@ pub struct View {
 }
 
 impl View {
+    pub fn everything(&self) -> Pairs<'_> {
+        self.pairs(&(&[][..]..&[RESERVED_BYTE][..]), false)
+    }
+
     /// The range must not be empty.
     pub fn pairs<'a>(&'a self, range: &Range<&[u8]>, reverse: bool) -> Pairs<'a> {
         let stored = directed(self.disk.range(range.clone()), reverse).map(|pair| {
