@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use quoron_tls::Security;
 use tokio::time::Instant;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -12,7 +13,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
-use crate::{Address, Error};
+use crate::{Encryption, Error, Target};
 
 /// How long it is remembered that a server was silent, or is not the leader.
 const MEMORY: Duration = Duration::from_secs(10);
@@ -58,7 +59,9 @@ pub(crate) enum Finding {
 }
 
 struct Server {
-    address: Address,
+    address: Target,
+    /// Unset for a socket.
+    security: Option<Security>,
     endpoint: Endpoint,
     /// Made on first use, as that needs a runtime.
     channel: OnceLock<Channel>,
@@ -86,16 +89,21 @@ pub(crate) struct Servers {
 }
 
 impl Servers {
-    pub fn new(addresses: &[String], token: Option<String>, silence: Duration) -> Result<Self, Error> {
+    pub fn new(
+        addresses: &[String],
+        token: Option<String>,
+        encryption: &Encryption,
+        silence: Duration,
+    ) -> Result<Self, Error> {
         let server = |text: &String| {
-            let address: Address = text.parse()?;
-            let endpoint = Endpoint::from_shared(format!("http://{address}"))
+            let address: Target = text.parse()?;
+            let endpoint = Endpoint::from_shared(address.uri())
                 .map_err(|_| Error::Address(text.clone()))?
                 .connect_timeout(silence)
                 .http2_keep_alive_interval(silence / 3)
                 .keep_alive_timeout(silence)
                 .http2_max_header_list_size(MAX_HEADER_BYTES);
-            Ok(Server { address, endpoint, channel: OnceLock::new() })
+            Ok(Server { security: address.security(encryption), address, endpoint, channel: OnceLock::new() })
         };
         let servers: Vec<Server> = addresses.iter().map(server).collect::<Result<_, Error>>()?;
         if servers.is_empty() {
@@ -121,7 +129,10 @@ impl Servers {
 
     pub fn connection(&self, index: usize) -> Connection {
         let server = &self.servers[index];
-        let channel = server.channel.get_or_init(|| server.endpoint.connect_lazy());
+        let channel = server.channel.get_or_init(|| match &server.security {
+            Some(security) => security.channel(&server.endpoint),
+            None => server.endpoint.connect_lazy(),
+        });
         InterceptedService::new(channel.clone(), self.bearer.clone())
     }
 
