@@ -54,8 +54,9 @@ impl<T> At<T> for io::Result<T> {
 pub fn explain(cause: impl ToString) -> String {
     const FULL: &str = "the disk is full, or a quota or a limit on file size is reached";
     let text = cause.to_string();
-    let mut signs = [Errno::NOSPC, Errno::DQUOT, Errno::FBIG].into_iter().map(|code| io::Error::from(code).to_string());
-    match signs.find(|sign| text.contains(sign)) {
+    let mut signs = [Errno::NOSPC, Errno::DQUOT, Errno::FBIG].into_iter().map(io::Error::from);
+    // sled prints some errors in their debugging form.
+    match signs.find(|sign| text.contains(&sign.to_string()) || text.contains(&format!("{sign:?}"))) {
         Some(sign) => format!("{FULL}: {sign}. Nothing that was acknowledged is lost; make room and start again"),
         None => text,
     }

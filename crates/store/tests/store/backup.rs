@@ -144,3 +144,12 @@ fn recovery_makes_nothing_out_of_nothing() {
     assert!(files(root.path()).is_empty());
     assert!(matches!(recover(root.path(), mark()), Err(Error::Vacant(_))));
 }
+
+#[test]
+fn a_full_disk_is_named_in_either_form_that_libraries_print() {
+    let full = io::Error::from(rustix::io::Errno::NOSPC);
+    for text in [format!("when writing: {full}"), format!("Io({full:?})")] {
+        assert!(quoron_store::explain(text).starts_with("the disk is full"));
+    }
+    assert_eq!(quoron_store::explain("another cause"), "another cause");
+}
