@@ -16,6 +16,9 @@ pub enum Error {
     /// The request reached no server, so it had no effect.
     #[error("no server accepts connections ({problems})")]
     Unreachable { problems: String },
+    /// The request was sent to no server, so it had no effect.
+    #[error("cannot connect with TLS ({problems})")]
+    Handshake { problems: String },
     /// A change may or may not have been made.
     #[error("the cluster gave no answer in {:.1}s ({problems})", waited.as_secs_f64())]
     Unavailable { waited: Duration, problems: String },
@@ -28,7 +31,7 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::NoAddress | Self::Address(_) | Self::Token => Code::InvalidArgument,
-            Self::Unreachable { .. } | Self::Unavailable { .. } => Code::Unavailable,
+            Self::Unreachable { .. } | Self::Handshake { .. } | Self::Unavailable { .. } => Code::Unavailable,
             Self::Refused(status) => status.code(),
         }
     }

@@ -31,6 +31,7 @@ pub(crate) struct Failover {
     try_start: Instant,
     failures: usize,
     connected: bool,
+    handshake_failed: bool,
     problems: BTreeMap<usize, String>,
 }
 
@@ -45,6 +46,7 @@ impl Failover {
             try_start: now,
             failures: 0,
             connected: false,
+            handshake_failed: false,
             problems: BTreeMap::new(),
         }
     }
@@ -100,6 +102,7 @@ impl Failover {
         let lasted = self.try_start.elapsed();
         let silent = broken && status.code() == Code::Unavailable && lasted >= timeouts.silence;
         self.connected |= !causes(&status).any(|cause| cause.is::<ConnectError>());
+        self.handshake_failed |= causes(&status).any(|cause| cause.is::<quoron_tls::HandshakeError>());
         self.problems.insert(self.server, root_cause(&status));
         self.failures += 1;
         servers.record(self.server, if silent { Finding::Silent } else { Finding::Fails });
@@ -128,6 +131,8 @@ impl Failover {
         let problems = self.client.servers.describe(&self.problems);
         if self.connected {
             Error::Unavailable { waited: self.since.elapsed(), problems }
+        } else if self.handshake_failed {
+            Error::Handshake { problems }
         } else {
             Error::Unreachable { problems }
         }

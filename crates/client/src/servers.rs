@@ -113,6 +113,11 @@ impl Servers {
         Ok(Self { servers, bearer: Bearer::new(token)?, choice })
     }
 
+    pub fn through(mut self, security: &Security) -> Self {
+        self.servers.iter_mut().for_each(|server| server.security = Some(security.clone()));
+        self
+    }
+
     pub fn count(&self) -> usize {
         self.servers.len()
     }

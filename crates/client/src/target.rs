@@ -102,6 +102,7 @@ mod tests {
                 Some(Security::Tls(_)) => "tls",
                 Some(Security::Plaintext) => "clear",
                 Some(Security::Loopback) => "loopback",
+                Some(Security::InProcess(_)) => "pipe",
                 None => "socket",
             };
             assert_eq!(encryptions.each_ref().map(way), expected, "{text}");

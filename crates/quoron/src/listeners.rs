@@ -5,11 +5,12 @@ use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result};
 use quoron_server::{Listeners, Socket};
+use quoron_tls::Pipes;
 use tokio::net::TcpListener;
 
 use crate::config::Server;
 
-pub async fn bind(server: &Server) -> Result<Listeners> {
+pub async fn bind(server: &Server) -> Result<(Listeners, Pipes)> {
     let listen = server.listen;
     let port = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let mut socket = None;
@@ -20,5 +21,6 @@ pub async fn bind(server: &Server) -> Result<Listeners> {
         }
         socket = Some(Socket::bind(path).await.with_context(failure)?);
     }
-    Ok(Listeners { port, identity: server.tls.as_ref().map(|tls| tls.identity.clone()), socket })
+    let (sender, pipes) = tokio::sync::mpsc::unbounded_channel();
+    Ok((Listeners { port, identity: server.tls.as_ref().map(|tls| tls.identity.clone()), socket, pipes }, sender))
 }

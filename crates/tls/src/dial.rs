@@ -5,11 +5,17 @@ use std::net::SocketAddr;
 
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::sync::mpsc::UnboundedSender;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tower::{BoxError, ServiceExt, service_fn};
 
 use crate::Trust;
+
+const PIPE_BYTES: usize = 256 << 10;
+
+/// Takes the far ends of connections to a server in this process.
+pub type Pipes = UnboundedSender<DuplexStream>;
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -23,6 +29,8 @@ pub enum Security {
     /// No encryption, to any host.
     Plaintext,
     Tls(Trust),
+    /// Nothing leaves the process, whatever the address.
+    InProcess(Pipes),
 }
 
 impl Security {
@@ -43,11 +51,16 @@ impl Security {
     }
 
     async fn connect(self, tcp: HttpConnector, uri: Uri) -> Result<TokioIo<Box<dyn Stream>>, BoxError> {
+        if let Self::InProcess(pipes) = self {
+            let (near, far) = tokio::io::duplex(PIPE_BYTES);
+            pipes.send(far).map_err(|_| "the server has stopped")?;
+            return Ok(TokioIo::new(Box::new(near)));
+        }
         let stream = tcp.oneshot(uri.clone()).await?.into_inner();
         self.allow(stream.peer_addr()?)?;
         Ok(TokioIo::new(match self {
             Self::Tls(trust) => Box::new(trust.connect(uri.host().unwrap_or_default(), stream).await?),
-            Self::Loopback | Self::Plaintext => Box::new(stream),
+            _ => Box::new(stream),
         }))
     }
 

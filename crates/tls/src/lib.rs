@@ -13,10 +13,10 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-pub use dial::Security;
+pub use dial::{Pipes, Security};
 pub use folder::{Folder, Subject};
 pub use identity::Identity;
-pub use trust::Trust;
+pub use trust::{HandshakeError, Trust};
 
 /// What is wrong with a file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

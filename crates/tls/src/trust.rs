@@ -11,9 +11,15 @@ use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tower::BoxError;
 
 use crate::renewed::Renewed;
 use crate::{Error, certificates, provider};
+
+/// A server accepted the connection, but TLS could not be agreed with it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct HandshakeError(String);
 
 /// The authorities of a file, whose changes it follows, or by default the system's.
 #[derive(Clone, Default)]
@@ -27,14 +33,14 @@ impl Trust {
         Ok(Self(Some(Renewed::load([authorities.to_owned()], make)?)))
     }
 
-    pub(crate) async fn connect(&self, host: &str, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub(crate) async fn connect(&self, host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>, BoxError> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
-            .map_err(|_| io::Error::other(format!("no certificate can be for the name {host}")))?;
+            .map_err(|_| HandshakeError(format!("no certificate can be for the name {host}")))?;
         let config = match &self.0 {
             Some(file) => file.current().await,
             None => system_config().await?,
         };
-        TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)
+        Ok(TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)?)
     }
 }
 
@@ -71,9 +77,9 @@ async fn system_config() -> io::Result<Arc<ClientConfig>> {
     CONFIG.get_or_try_init(load).await.cloned()
 }
 
-fn explain_handshake(error: io::Error) -> io::Error {
+fn explain_handshake(error: io::Error) -> HandshakeError {
     const WITHOUT_TLS: &str = "give the server certificates, or call it at http://HOST:PORT or with --plaintext";
-    io::Error::other(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+    HandshakeError(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(problem)) => format!("its certificate {}", explain(problem)),
         Some(rustls::Error::InvalidMessage(_)) => format!("it does not speak TLS; {WITHOUT_TLS}"),
         Some(other) => format!("the TLS handshake failed: {other}"),

@@ -58,11 +58,25 @@ fn servers_an_agent_and_clients_talk_over_tls_and_move_to_another_authority() {
         wait_for("the new certificate", || call().status.success());
     }
     assert_says(list(&cluster, "old/ca.pem").failure(), &["unknown CA"]);
-    // Every connection to b and c is new after this, so a and the agent must have taken up the new CA.
+    // Leading or forwarding, a must dial the restarted b, and then the agent must dial anew.
     cluster.server_mut("b").kill();
     cluster.server_mut("c").kill();
     cluster.server_mut("b").start();
+    cluster.cli(&["list", "--tls-ca", "new/ca.pem", "--addr", &cluster.server("a").address()]).success();
+    cluster.server_mut("a").kill();
+    cluster.server_mut("c").start();
     cluster.cli(&["run", "--wait", "hello", "--tls-ca", "new/ca.pem"]).success();
+}
+
+#[test]
+fn peers_refuse_certificates_of_another_authority() {
+    let mut cluster = Cluster::builder(2).flags(["--tls-dir", "tls", "--tls-ca", "other/ca.pem"]).prepare();
+    certs(&cluster.sandbox, &["tls", "a", "b"]);
+    certs(&cluster.sandbox, &["other", "a"]);
+    start(&mut cluster);
+    wait_for("a warning", || cluster.servers.iter().any(|server| server.log().contains("from an unknown CA")));
+    fs::copy(cluster.sandbox.path("tls/ca.pem"), cluster.sandbox.path("other/ca.pem")).unwrap();
+    wait_for("a leader", || list(&cluster, "tls/ca.pem").status.success());
 }
 
 #[test]
@@ -77,7 +91,10 @@ fn mismatches_name_their_cause_and_broken_files_change_nothing() {
 
     assert_says(cluster.cli(&["list"]).failure(), &["only TLS", "https://"]);
     let secure = format!("https://{address}");
-    assert_says(cluster.cli(&["list", "--addr", &secure]).failure(), &["unknown CA", "--tls-ca"]);
+    assert_says(
+        cluster.cli(&["list", "--addr", &secure]).failure(),
+        &["unknown CA", "--tls-ca", "cannot connect with TLS"],
+    );
     run(cluster.quoron().args(["list", "--addr", &secure]).env("SSL_CERT_FILE", "tls/ca.pem")).success();
     // This reaches the same listener on loopback, by a name that is neither loopback's nor the certificate's.
     let unnamed = address.replace("127.0.0.1", "0.0.0.0");
@@ -150,7 +167,7 @@ fn the_socket_serves_with_tokens_and_minds_its_file() {
     cluster.sandbox.write("tasks.yaml", TASKS);
     cluster.cli(&["apply", "-f", "tasks.yaml", "--addr", "unix:q.sock"]).success();
     let address = format!("unix://{}", path.display());
-    assert_says(Grpcurl::new(&address).run(&["list"]).failure(), &["Unauthenticated"]);
+    assert_says(Grpcurl::new(&address).run(&["quoron.v1.TaskService.ListTasks"]).failure(), &["Unauthenticated"]);
     let grpcurl = Grpcurl::new(&address).token(Some(SECRET));
     // The second is what gRPC's C library sends.
     for flags in [&[][..], &["-authority", "tmp%2Fq.sock"]] {

@@ -74,3 +74,23 @@ pub fn client_encryption(locations: &Locations, environment: &Environment, plain
     let variable = variable.map_err(|problem| anyhow!("QUORON_PLAINTEXT: {problem}"))?;
     Ok(Encryption { authorities: authorities(&layers)?, plaintext: plaintext || variable == Some(true) })
 }
+
+#[cfg(test)]
+mod tests {
+    use quoron_tls::Security;
+
+    use super::*;
+    use crate::config::{Config, ServeArgs};
+
+    #[test]
+    fn with_tls_a_server_may_leave_loopback() {
+        let temporary = tempfile::tempdir().unwrap();
+        let folder = Folder(temporary.path().to_owned());
+        folder.ensure_authority().unwrap();
+        folder.issue(&"a".parse().unwrap(), 2).unwrap();
+        let args = ServeArgs { name: Some("a".into()), listen: Some("0.0.0.0:1".into()), ..Default::default() };
+        let load = |variable| Config::load(&args, &[("HOME", &folder.0), (variable, &folder.0)].into_iter().collect());
+        assert!(matches!(load("QUORON_TLS_DIR").unwrap().server.security(), Security::Tls(_)));
+        assert!(load("OTHER").unwrap_err().to_string().contains("--tls-dir"));
+    }
+}

@@ -160,3 +160,57 @@ impl Decoder for Mender {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEAD: [u8; FRAME_HEAD_BYTES] = [0, 0, 0, HEADERS, END_STREAM, 0, 0, 0, 1];
+
+    /// Two requests, of which the second refers to the table, and both need a continuation.
+    fn connection(authority: &str, encode: &mut impl FnMut(Vec<(&[u8], &[u8])>) -> Vec<u8>) -> Vec<u8> {
+        let headers = vec![(&b"large"[..], &[b'a'; MAX_FRAME_BYTES][..]), (b":authority", authority.as_bytes())];
+        let mut request = || header_frames(&HEAD, &encode(headers.clone()));
+        [PREFACE, &request(), &[0, 0, 1, 0, 0, 0, 0, 0, 1, 7], &request()].concat()
+    }
+
+    fn indexed(authority: &str) -> Vec<u8> {
+        let mut encoder = loona_hpack::Encoder::new();
+        connection(authority, &mut |headers| encoder.encode(headers))
+    }
+
+    fn mend(input: &[u8], piece_bytes: usize) -> io::Result<Vec<u8>> {
+        let (mut mender, mut buffer, mut output) = (Mender::new(), BytesMut::new(), Vec::new());
+        for piece in input.chunks(piece_bytes) {
+            buffer.extend(piece);
+            while let Some(bytes) = mender.decode(&mut buffer)? {
+                output.extend(bytes);
+            }
+        }
+        Ok(output)
+    }
+
+    #[test]
+    fn only_an_invalid_authority_is_changed_however_the_bytes_arrive() {
+        let literal = |text: &[u8]| [&encode_integer(text.len(), 7), text].concat();
+        let expected = connection("localhost", &mut |headers| {
+            headers.iter().flat_map(|(name, value)| [vec![0], literal(name), literal(value)].concat()).collect()
+        });
+        for piece_bytes in [1, 7, 1 << 20] {
+            assert!(mend(&indexed("run%2Fq.sock"), piece_bytes).unwrap() == expected);
+            for sound in [indexed("host:1"), b"POST / HTTP/1.1\r\n\r\n".to_vec()] {
+                assert!(mend(&sound, piece_bytes).unwrap() == sound);
+            }
+        }
+    }
+
+    #[test]
+    fn malformed_blocks_end_the_connection() {
+        let oversized = header_frames(&HEAD, &[0; MAX_BLOCK_BYTES]);
+        let unknown_index = header_frames(&HEAD, &[0xfe]);
+        let overpadded = [0, 0, 1, HEADERS, PADDED, 0, 0, 0, 1, 9];
+        for frames in [&oversized[..], &unknown_index, &overpadded, &[0xff; 3]] {
+            assert!(mend(&[PREFACE, frames].concat(), 100).is_err());
+        }
+    }
+}

@@ -10,7 +10,10 @@ use std::{future, io};
 use futures::{Stream, StreamExt, stream};
 use http::{Method, Request, Response};
 use quoron_tls::Identity;
+use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::body::Body;
@@ -37,12 +40,8 @@ pub struct Listeners {
     /// With it, the port takes only TLS.
     pub identity: Option<Identity>,
     pub socket: Option<Socket>,
-}
-
-impl From<TcpListener> for Listeners {
-    fn from(port: TcpListener) -> Self {
-        Self { port, identity: None, socket: None }
-    }
+    /// Connections from within this process.
+    pub pipes: UnboundedReceiver<DuplexStream>,
 }
 
 pub async fn serve(listeners: Listeners, gate: Gate, stopping: CancellationToken) {
@@ -76,7 +75,7 @@ fn ask_for_tls(method: &Method) -> Response<Body> {
 
 impl Listeners {
     fn connections(self) -> impl Stream<Item = Connection> {
-        let Self { port, identity, socket } = self;
+        let Self { port, identity, socket, pipes } = self;
         let remote = accepted(stream::poll_fn(move |context| port.poll_accept(context).map(Some)))
             .map(move |(stream, from)| {
                 // A task of its own, so that a slow handshake holds up no other.
@@ -90,7 +89,8 @@ impl Listeners {
             .filter_map(|opened| future::ready(opened.ok().flatten()));
         let local = accepted(stream::iter(socket).flatten())
             .map(|stream| Connection::new(authority::mended(stream), Admission::Admitted));
-        stream::select(remote, local)
+        let inner = UnboundedReceiverStream::new(pipes).map(|pipe| Connection::new(pipe, Admission::Admitted));
+        stream::select(remote, stream::select(local, inner))
     }
 }
 
