@@ -91,6 +91,19 @@ impl Config {
         Err(Error::Config(problem))
     }
 
+    /// For a program that cannot start a watchdog.
+    pub(crate) fn leave_out_processes(&mut self) -> Result<(), Error> {
+        if self.step_kinds.is_empty() {
+            self.step_kinds = STEP_KINDS.map(String::from).to_vec();
+        }
+        self.step_kinds.retain(|kind| kind != "shell" && kind != "exec");
+        if self.step_kinds.is_empty() {
+            let problem = "for shell and exec steps, the program's main function must begin with `watchdog_hook()`";
+            return Err(Error::Config(problem.to_owned()));
+        }
+        Ok(())
+    }
+
     fn check_labels(&self) -> Result<(), String> {
         if self.labels.len() > MAX_LABELS {
             return Err(format!("an agent has at most {MAX_LABELS} labels, not {}", self.labels.len()));

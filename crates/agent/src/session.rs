@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use quoron_proto::agent::attach_request::Message as Request;
 use quoron_proto::agent::attach_response::Message as Response;
-use quoron_proto::agent::{Acknowledgement, Assignment, Hello, OutputPiece, OutputRequest, Profile, Report, Retire};
+use quoron_proto::agent::{
+    Acknowledgement, Assignment, Hello, Offer, OutputPiece, OutputRequest, Profile, Report, Retire,
+};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -36,6 +38,7 @@ enum Phase {
 
 pub struct Session {
     profile: Profile,
+    handlers: watch::Receiver<Vec<String>>,
     stop_wait: Duration,
     executor: Arc<Executor>,
     line: Line,
@@ -58,13 +61,16 @@ impl Session {
     pub fn new(
         config: &Config,
         profile: Profile,
+        mut handlers: watch::Receiver<Vec<String>>,
         executor: Arc<Executor>,
         outbox: Outbox,
         connector: Arc<dyn Connector>,
     ) -> Self {
         let (report_sender, reports) = mpsc::unbounded_channel();
+        handlers.mark_changed();
         Self {
             profile,
+            handlers,
             stop_wait: config.stop_wait,
             executor,
             line: Line::new(connector, config.lease),
@@ -89,6 +95,7 @@ impl Session {
                 // An attempt's reports are taken before its end, and an answer before its absence.
                 biased;
                 () = shutdown.cancelled(), if self.phase == Phase::Working => self.retire(),
+                Ok(()) = self.handlers.changed() => self.offer_handlers(),
                 Some(report) = self.reports.recv() => self.report(report),
                 Some(ended) = self.attempts.join_next() => self.forget(ended.expect("attempts do not panic")),
                 event = self.line.next() => match event {
@@ -145,6 +152,11 @@ impl Session {
         self.phase = Phase::Finishing(Moment::now().after(self.stop_wait));
         self.line.send(Request::Retire(Retire {}));
         self.tell_all(|standing| standing.halt(Interruption::Shutdown));
+    }
+
+    fn offer_handlers(&mut self) {
+        self.profile.handlers = self.handlers.borrow_and_update().clone();
+        self.line.send(Request::Offer(Offer { handlers: self.profile.handlers.clone() }));
     }
 
     fn greet(&mut self) {
@@ -244,6 +256,10 @@ impl Session {
     }
 
     fn report(&mut self, report: Report) {
+        // The leader must know that a handler has gone before it places the run that this has cost.
+        if self.handlers.has_changed().unwrap_or(false) {
+            self.offer_handlers();
+        }
         if self.standings.get(&report.fence).is_some_and(|standing| !standing.borrow().over) {
             self.line.send(Request::Report(Box::new(report.clone())));
             self.outbox.add(report);

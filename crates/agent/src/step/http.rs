@@ -20,7 +20,7 @@ pub async fn execute(
     let request = Request {
         http,
         values: &job.values(secrets),
-        idempotency_key: &format!("{}-{}", job.assignment.run_id, job.number),
+        idempotency_key: &job.idempotency_key(),
         output: &|piece| {
             output.lock().write(piece);
             timer.note_output();

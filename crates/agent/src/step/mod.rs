@@ -3,6 +3,7 @@
 pub mod changes;
 mod diagnosis;
 mod guard;
+mod handler;
 mod http;
 mod mask;
 mod offer;
@@ -25,6 +26,7 @@ use quoron_template::Value;
 
 use diagnosis::{MAX_DIAGNOSIS_BYTES, clip};
 pub use guard::{Guard, Interruption};
+use handler::Calls;
 use mask::Secrets;
 use offer::{Kind, Offer, StepSecrets};
 use output::Output;
@@ -33,6 +35,7 @@ use timer::Limits;
 
 use crate::Config;
 use crate::archive::{Archive, Key};
+use crate::handlers::Handlers;
 use crate::watchdog::Keepers;
 
 /// A step, and the attempt that it belongs to.
@@ -51,6 +54,10 @@ impl<'a> Job<'a> {
 
     fn step(&self) -> Option<&'a Step> {
         self.assignment.task.as_ref()?.steps.get(self.number.checked_sub(1)? as usize)
+    }
+
+    fn idempotency_key(&self) -> String {
+        format!("{}-{}", self.assignment.run_id, self.number)
     }
 
     /// `spent` is what the attempt's earlier steps took.
@@ -89,7 +96,9 @@ impl<'a> Job<'a> {
 
 pub struct Executor {
     pub archive: Archive,
-    processes: Processes,
+    /// `None` in a program without the watchdog's hook.
+    processes: Option<Processes>,
+    calls: Calls,
     datasources: Datasources,
     http: quoron_http::Client,
     offer: Offer,
@@ -99,7 +108,8 @@ pub struct Executor {
 impl Executor {
     pub fn new(
         config: &Config,
-        keepers: Keepers,
+        keepers: Option<Keepers>,
+        handlers: Handlers,
         datasources: Datasources,
         archive: Archive,
         changes: changes::Folder,
@@ -109,7 +119,8 @@ impl Executor {
         let (http, offer) = (quoron_http::Client::new(), Offer::new(config));
         Self {
             archive,
-            processes: Processes::new(config, keepers, secrets.clone(), changes),
+            processes: keepers.map(|keepers| Processes::new(config, keepers, secrets.clone(), changes)),
+            calls: Calls { handlers, kill_grace: config.kill_grace },
             datasources,
             http,
             offer,
@@ -137,6 +148,9 @@ impl Executor {
             result.diagnosis.clear();
         }
         clip(&mut result.diagnosis, MAX_DIAGNOSIS_BYTES);
+        if job.step().is_some_and(|step| !step.handler.is_empty()) {
+            clip(&mut result.error, MAX_DIAGNOSIS_BYTES);
+        }
         job.result(result)
     }
 
@@ -147,9 +161,24 @@ impl Executor {
         };
         match kind {
             _ if job.assignment.cleanup => self.clean_up(job, step, &secrets, guard, output).await,
-            Kind::Shell | Kind::Exec => self.processes.execute(job, step, &secrets, guard, output).await,
+            Kind::Shell | Kind::Exec => self.run_process(job, step, &secrets, guard, output).await,
             Kind::Sql => sql::execute(&self.datasources, job, step, &secrets, guard, output).await,
             Kind::Http(request) => http::execute(&self.http, job, request, &secrets, guard, output).await,
+            Kind::Handler => self.calls.execute(job, &step.handler, &secrets, guard, output).await,
+        }
+    }
+
+    async fn run_process(
+        &self,
+        job: &Job<'_>,
+        step: &Step,
+        secrets: &StepSecrets<'_>,
+        guard: &mut Guard,
+        output: &mut Output<'_>,
+    ) -> StepResult {
+        match &self.processes {
+            Some(processes) => processes.execute(job, step, secrets, guard, output).await,
+            None => failed("this agent starts no processes"),
         }
     }
 
@@ -168,14 +197,17 @@ impl Executor {
         }
         if result.state() == StepState::Succeeded && !step.on_stop.is_empty() {
             let script = Step { shell: step.on_stop.clone(), ..step.clone() };
-            result = self.processes.execute(job, &script, secrets, guard, output).await;
+            result = self.run_process(job, &script, secrets, guard, output).await;
         }
         result
     }
 
     pub async fn close(&self) {
+        self.calls.handlers.close();
         self.archive.close().await;
-        self.processes.keepers.close().await;
+        if let Some(processes) = &self.processes {
+            processes.keepers.close().await;
+        }
     }
 }
 

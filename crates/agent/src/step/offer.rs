@@ -16,13 +16,17 @@ pub enum Kind<'a> {
     Exec,
     Sql,
     Http(&'a HttpRequest),
+    Handler,
 }
 
 impl<'a> Kind<'a> {
     pub fn of(step: &'a Step) -> Option<Self> {
         let given = [(&step.sql, Self::Sql), (&step.shell, Self::Shell)].into_iter();
         let script = given.filter(|(script, _)| !script.is_empty()).map(|(_, kind)| kind).next();
-        script.or((!step.exec.is_empty()).then_some(Self::Exec)).or(step.http.as_ref().map(|http| Self::Http(http)))
+        let process = script.or((!step.exec.is_empty()).then_some(Self::Exec));
+        process
+            .or(step.http.as_ref().map(|http| Self::Http(http)))
+            .or((!step.handler.is_empty()).then_some(Self::Handler))
     }
 
     fn name(self) -> &'static str {
@@ -31,6 +35,7 @@ impl<'a> Kind<'a> {
             Self::Exec => "exec",
             Self::Sql => "sql",
             Self::Http(_) => "http",
+            Self::Handler => "handler",
         }
     }
 }

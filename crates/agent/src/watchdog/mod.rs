@@ -18,6 +18,7 @@
 
 mod cgroup;
 mod channel;
+mod files;
 mod keeper;
 mod launch;
 mod pool;
@@ -29,12 +30,17 @@ pub mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use files::raise_file_limit;
 pub use pool::{Keeper, Keepers};
 
 /// It leaves out the product's name, so that killing Quoron by name spares the process that must clean up.
 const PROCESS_NAME: &str = "step-watchdog";
 
 static HOOK_WAS_CALLED: AtomicBool = AtomicBool::new(false);
+
+pub fn hook_was_called() -> bool {
+    HOOK_WAS_CALLED.load(Ordering::Relaxed)
+}
 
 /// Must be the first thing that `main` does, before any thread is started. In a process that an agent started as
 /// its watchdog it never returns.

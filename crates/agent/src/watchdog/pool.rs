@@ -8,7 +8,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream as BlockingStream;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -28,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::cgroup::Cgroup;
 use super::wire::{self, FromKeeper, News, Order, Ready, ToKeeper};
-use super::{HOOK_WAS_CALLED, PROCESS_NAME, tree};
+use super::{PROCESS_NAME, files, tree};
 
 /// How many idle keepers stay for good. The others go after one or two `IDLE_TIME`s.
 const SPARE_KEEPERS: usize = 1;
@@ -116,9 +115,6 @@ pub struct Keepers {
 
 impl Keepers {
     pub async fn start(lock: File, cgroups: bool) -> io::Result<Self> {
-        if !HOOK_WAS_CALLED.load(Ordering::Relaxed) {
-            return Err(io::Error::other("the program's main function must begin with `watchdog_hook()`"));
-        }
         // Named after the lock, so that only an agent that holds it clears the cgroup.
         let lock_file = lock.metadata()?;
         let cgroup_name = cgroups.then(|| format!("quoron-steps-{}-{}", lock_file.dev(), lock_file.ino()));
@@ -195,6 +191,7 @@ impl Starter {
         let mut command = Command::new("/proc/self/exe");
         command.arg0(PROCESS_NAME).args(&self.cgroup_name).env_clear();
         command.envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
+        files::keep_original_limit(&mut command);
         let process = command.stdin(OwnedFd::from(far)).stdout(self.lock.try_clone()?).spawn()?;
         Ok(Watchdog { process, socket })
     }
