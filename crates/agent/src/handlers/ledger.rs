@@ -41,6 +41,7 @@ struct Call {
     has_lapsed: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is only ever returned")]
 pub enum Next {
     Send(Message),
     Wait(Moment),
