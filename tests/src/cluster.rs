@@ -70,7 +70,7 @@ impl DerefMut for Server {
     }
 }
 
-fn patient_client(addresses: &[String]) -> Client {
+pub(crate) fn patient_client(addresses: &[String]) -> Client {
     let timeouts = Timeouts { call: PATIENCE, ..Timeouts::default() };
     Client::with_timeouts(addresses, Some(SECRET.to_owned()), timeouts).expect("valid addresses")
 }

@@ -18,6 +18,7 @@ mod cluster;
 mod command;
 mod database;
 mod grpcurl;
+mod members;
 mod port;
 mod process;
 mod queries;

@@ -1,11 +1,12 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use openraft::SnapshotPolicy;
-use quoron_proto::internal::{RaftFounding, RaftPeer};
+use quoron_proto::internal::RaftPeer;
+use quoron_store::types::Membership;
 
-use crate::{Error, network};
+use crate::{Error, is_wildcard, network};
 
 /// Entries that stay in the log behind a snapshot, so that a follower slightly behind does not need the snapshot.
 const ENTRIES_KEPT: u64 = 128;
@@ -17,14 +18,20 @@ const LONGEST_ELECTION_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Config {
     pub name: String,
-    /// `HOST:PORT`, for the record of a server that has no peers.
+    /// The `HOST:PORT` that it listens on.
     pub address: String,
     /// The name and `HOST:PORT` of every founding server, this one included. Empty founds a cluster of one.
-    /// Once the cluster exists this may be left out, but must not say anything else.
+    /// Once the cluster exists, it only says where to look first for the servers of these names.
     pub peers: Vec<(String, String)>,
+    /// Servers through which an empty one joins their cluster. With any, it never founds one.
+    pub join: Vec<String>,
+    /// Where peers reach it. Default: its entry in `peers`, or else `address`.
+    pub advertise: Option<String>,
     pub data_dir: PathBuf,
     /// Sent with every call to a peer. Checking it is left to whoever mounts the service.
     pub secret: String,
+    /// What protects it on the way.
+    pub security: quoron_tls::Security,
     pub heartbeat: Duration,
     /// The shortest election timeout. The longest is twice this.
     pub election_timeout: Duration,
@@ -44,12 +51,28 @@ impl Config {
             name: name.into(),
             address: address.into(),
             peers: Vec::new(),
+            join: Vec::new(),
+            advertise: None,
             data_dir: data_dir.into(),
             secret: secret.into(),
+            security: quoron_tls::Security::default(),
             heartbeat: Duration::from_millis(50),
             election_timeout: Duration::from_millis(150),
             snapshot_after_entries: 50_000,
         }
+    }
+
+    /// This server, as the others are to know it.
+    pub(crate) fn own(&self) -> RaftPeer {
+        let listed = self.peers.iter().find(|(name, _)| *name == self.name).map(|(_, address)| address);
+        let address = self.advertise.as_ref().or(listed).unwrap_or(&self.address);
+        RaftPeer { name: self.name.clone(), address: address.clone() }
+    }
+
+    /// Every configured address of another server.
+    pub(crate) fn contacts(&self) -> BTreeSet<String> {
+        let others = self.peers.iter().filter(|(name, _)| *name != self.name).map(|(_, address)| address);
+        others.chain(&self.join).cloned().collect()
     }
 
     /// The configured peers, by name.
@@ -75,23 +98,19 @@ impl Config {
             let (name, peers) = (&self.name, describe(&self.sorted_peers()));
             return Err(Error::Config(format!("this server's name, {name}, is not among --peers {peers}")));
         }
+        let own = self.own().address;
+        if is_wildcard(&own) && (self.advertise.is_some() || !self.contacts().is_empty()) {
+            return Err(Error::Config(format!(
+                "other servers cannot call {own}; give --advertise HOST:PORT with an address at which they reach this one"
+            )));
+        }
         Ok(())
     }
 
     /// A server without peers is known to nobody, so its name and address are free to change.
-    pub(crate) fn check_against(&self, founding: &RaftFounding, server_id: u64) -> Result<(), Error> {
-        let founders = sorted(founding.servers.values().cloned());
-        if founders.len() == 1 && self.peers.len() <= 1 {
-            return Ok(());
-        }
+    pub(crate) fn check_against(&self, members: &Membership, server_id: u64) -> Result<(), Error> {
         let folder = self.data_dir.display();
-        if !self.peers.is_empty() && self.sorted_peers() != founders {
-            let (stored, given) = (describe(&founders), describe(&self.sorted_peers()));
-            return Err(Error::Config(format!(
-                "the data folder {folder} belongs to a cluster founded as {stored}, but --peers says {given}"
-            )));
-        }
-        match founding.servers.get(&server_id) {
+        match members.get_node(&server_id).filter(|_| members.nodes().count() > 1) {
             Some(owner) if owner.name != self.name => Err(Error::Config(format!(
                 "the data folder {folder} belongs to the server {}, not to {}",
                 owner.name, self.name

@@ -6,7 +6,10 @@ pub enum Error {
     Config(String),
     #[error(transparent)]
     Store(#[from] quoron_store::Error),
-    #[error("replication stopped: {0}")]
+    /// The cluster has refused or removed this server.
+    #[error("{0}")]
+    Membership(String),
+    #[error("replication stopped: {}", quoron_store::explain(.0))]
     Stopped(String),
 }
 
@@ -20,3 +23,14 @@ impl Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this server is no longer the leader")]
 pub struct Deposed;
+
+/// Why the members or the leader were not changed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MemberError {
+    #[error("there is no server named {name:?}; the servers are {}", members.join(", "))]
+    NotFound { name: String, members: Vec<String> },
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Deposed(#[from] Deposed),
+}

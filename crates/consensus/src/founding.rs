@@ -2,8 +2,9 @@
 //!
 //! Each asks the others who they are. When all are empty and agree, each derives the same founding from the same
 //! ids, so nobody coordinates. One that is late takes the founding from a peer, provided that it names its own id.
+//! Any other empty server that finds a cluster joins it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -12,6 +13,7 @@ use quoron_proto::internal::{GreetRequest, GreetResponse, RaftFounding, RaftPeer
 
 use crate::Error;
 use crate::config::describe;
+use crate::enlisting::Applicant;
 use crate::network::{Lane, explain, within};
 use crate::node::Node;
 
@@ -19,20 +21,25 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// Returns once this server belongs to a cluster and its log has the first entry.
+/// Returns once this server belongs to a cluster and a founder's log has the first entry.
 pub async fn complete(node: &Node) -> Result<(), Error> {
     let founding = match node.store.founding() {
         Some(founding) => founding,
         None => {
-            let founding = agree(node).await;
+            let founding = agree(node).await?;
             let (store, saved) = (node.store.clone(), founding.clone());
             tokio::task::spawn_blocking(move || store.save_founding(saved)).await.map_err(Error::stopped)??;
-            tracing::info!(cluster = founding.cluster_id, servers = founding.servers.len(), "founded the cluster");
+            if founding.servers.contains_key(&node.store.server_id()) {
+                tracing::info!(cluster = founding.cluster_id, servers = founding.servers.len(), "founded the cluster");
+            } else {
+                tracing::info!(cluster = founding.cluster_id, "joined the cluster");
+            }
             founding
         }
     };
     node.network.cluster_id.get_or_init(|| founding.cluster_id);
-    if node.raft.is_initialized().await.map_err(Error::stopped)? {
+    let is_founder = founding.servers.contains_key(&node.store.server_id());
+    if !is_founder || node.raft.is_initialized().await.map_err(Error::stopped)? {
         return Ok(());
     }
     match node.raft.initialize(founding.servers).await {
@@ -42,31 +49,45 @@ pub async fn complete(node: &Node) -> Result<(), Error> {
     }
 }
 
-async fn agree(node: &Node) -> RaftFounding {
+async fn agree(node: &Node) -> Result<RaftFounding, Error> {
     let (own_id, peers) = (node.store.server_id(), node.config.sorted_peers());
-    let alone = || RaftPeer { name: node.config.name.clone(), address: node.config.address.clone() };
-    let own = peers.iter().find(|peer| peer.name == node.config.name).cloned().unwrap_or_else(alone);
-    let (mut pause, mut logged) = (FIRST_PAUSE, Vec::new());
+    let own = peers.iter().find(|peer| peer.name == node.config.name).cloned().unwrap_or_else(|| node.config.own());
+    let (mut pause, mut logged, mut applicant) = (FIRST_PAUSE, Vec::new(), Applicant::default());
     loop {
-        let others = peers.iter().filter(|peer| **peer != own);
-        let answers = join_all(others.map(|peer| async move { (peer, greet(node, peer).await) })).await;
-        match decide((own_id, &own), &peers, answers) {
-            Ok(founding) => return founding,
-            Err(obstacles) => {
-                for obstacle in obstacles.iter().filter(|obstacle| !logged.contains(*obstacle)) {
-                    tracing::warn!("waiting to found the cluster: {obstacle}");
+        let mut members = node.config.contacts();
+        if node.config.join.is_empty() {
+            let others = peers.iter().filter(|peer| **peer != own);
+            let answers = join_all(others.map(|peer| async move { (peer, greet(node, &peer.address).await) })).await;
+            members = in_a_cluster(&answers);
+            match decide((own_id, &own), &peers, answers) {
+                Ok(founding) => return Ok(founding),
+                Err(obstacles) if members.is_empty() => {
+                    for obstacle in obstacles.iter().filter(|obstacle| !logged.contains(*obstacle)) {
+                        tracing::warn!("waiting to found the cluster: {obstacle}");
+                    }
+                    logged = obstacles;
                 }
-                logged = obstacles;
+                Err(_) => {}
             }
+        }
+        if let Some(founding) = applicant.join(node, members).await? {
+            return Ok(founding);
         }
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(2 * pause);
     }
 }
 
-async fn greet(node: &Node, peer: &RaftPeer) -> Result<GreetResponse, String> {
+/// The addresses of the peers that are who they should be, and belong to a cluster.
+fn in_a_cluster(answers: &[(&RaftPeer, Result<GreetResponse, String>)]) -> BTreeSet<String> {
+    let belongs = |peer: &RaftPeer, found: &GreetResponse| found.name == peer.name && found.founding.is_some();
+    let members = answers.iter().filter(|(peer, answer)| answer.as_ref().is_ok_and(|found| belongs(peer, found)));
+    members.map(|(peer, _)| peer.address.clone()).collect()
+}
+
+pub async fn greet(node: &Node, address: &str) -> Result<GreetResponse, String> {
     let request = node.network.request(GreetRequest {});
-    let call = async { node.network.client(&peer.address, Lane::Entries)?.greet(request).await };
+    let call = async { node.network.client(address, Lane::Entries)?.greet(request).await };
     within(GREETING_TIMEOUT, call).await.map(tonic::Response::into_inner).map_err(|status| explain(&status))
 }
 
@@ -82,7 +103,7 @@ fn decide(
         let obstacle = match answer {
             Err(cause) => cause,
             Ok(GreetResponse { founding: Some(founding), .. }) => {
-                if founding.servers.get(&own_id) == Some(own) {
+                if founding.servers.contains_key(&own_id) {
                     return Ok(founding);
                 }
                 let cluster = founding.cluster_id;
@@ -114,7 +135,7 @@ mod tests {
     }
 
     fn empty(index: usize) -> GreetResponse {
-        GreetResponse { name: peers()[index].name.clone(), server_id: 1 << index, peers: peers(), founding: None }
+        GreetResponse { name: peers()[index].name.clone(), server_id: 1 << index, peers: peers(), ..Default::default() }
     }
 
     /// What `a` decides when `b` is empty and `c` answers so.
@@ -132,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn a_late_founder_joins_but_a_wiped_one_does_not() {
+    fn a_late_founder_takes_the_founding_but_a_wiped_one_does_not() {
         let founding = decide_for_a(1, Ok(empty(2))).unwrap();
         let founded = GreetResponse { founding: Some(founding.clone()), ..empty(2) };
         assert_eq!(decide_for_a(1, Ok(founded.clone())), Ok(founding));

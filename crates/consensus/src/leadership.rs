@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, ServerState};
+use quoron_proto::internal::RaftPeer;
 use tonic::transport::Channel;
 
 use crate::Error;
@@ -61,6 +62,7 @@ pub async fn track(node: &Node) -> Result<Infallible, Error> {
     let mut roles = node.raft.server_metrics();
     let patience = PATIENCE_TIMEOUTS * node.config.election_timeout;
     let publish = |next| node.leadership.send_if_modified(|current| current.replace_by(next));
+    let mut followed = None;
     loop {
         let (state, vote, contact) = {
             let role = roles.borrow_and_update();
@@ -85,21 +87,33 @@ pub async fn track(node: &Node) -> Result<Infallible, Error> {
             node.raft.runtime_config().heartbeat(true);
             continue;
         }
-        if !vote.committed || contact.is_none_or(|contact| contact.elapsed() > patience) {
-            publish(Leadership::Unknown);
-        } else if !matches!(*node.leadership.borrow(), Leadership::Follower { term: known, .. } if known == term) {
-            let leader_id = vote.leader_id.voted_for;
-            let leader = roles.borrow_watched().membership_config.get_node(&leader_id).cloned();
-            let following = leader.filter(|_| leader_id != *node.raft.node_id()).and_then(|leader| {
-                let channel = node.network.channel(&leader.address, Lane::Forwarding).ok()?;
-                Some(Leadership::Follower { term, leader: leader.name, channel })
-            });
+        let leader_id = vote.leader_id.voted_for;
+        let leader = roles.borrow_watched().membership_config.get_node(&leader_id).cloned();
+        let is_heard = vote.committed && contact.is_some_and(|contact| contact.elapsed() <= patience);
+        let leader = leader.filter(|_| is_heard && leader_id != *node.raft.node_id()).map(|leader| (term, leader));
+        if leader != followed || !matches!(*node.leadership.borrow(), Leadership::Follower { .. }) {
+            let following = match &leader {
+                Some((_, leader)) => follow(node, term, leader_id, leader).await,
+                None => None,
+            };
+            if followed.is_some_and(|(known, _)| known == term) {
+                // The same leader, at another address.
+                publish(Leadership::Unknown);
+            }
             publish(following.unwrap_or(Leadership::Unknown));
+            followed = leader;
         }
         if let Ok(Err(_)) = tokio::time::timeout(patience / 4, roles.changed()).await {
             return Err(cause_of_stop(node).await);
         }
     }
+}
+
+async fn follow(node: &Node, term: u64, id: u64, leader: &RaftPeer) -> Option<Leadership> {
+    let mut candidates = node.network.addresses.candidates(id, leader);
+    let address = if candidates.len() == 1 { candidates.pop()? } else { node.locate(id, candidates).await?.0 };
+    let channel = node.network.channel(&address, Lane::Forwarding).ok()?;
+    Some(Leadership::Follower { term, leader: leader.name.clone(), channel })
 }
 
 async fn cause_of_stop(node: &Node) -> Error {

@@ -23,6 +23,7 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
+use crate::addresses::AddressBook;
 use crate::{Config, Error, wire};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,7 +55,9 @@ pub enum Lane {
 pub struct Network {
     /// Set once this server belongs to a cluster.
     pub cluster_id: OnceLock<String>,
+    pub addresses: AddressBook,
     authorization: AsciiMetadataValue,
+    security: quoron_tls::Security,
     /// For heartbeats and votes. One that hangs holds up the next, so it ends before a follower would campaign.
     short_timeout: Duration,
     channels: Mutex<HashMap<(String, Lane), Channel>>,
@@ -69,7 +72,9 @@ impl Network {
         authorization.set_sensitive(true);
         Ok(Network {
             cluster_id: OnceLock::new(),
+            addresses: AddressBook::new(&config.peers),
             authorization,
+            security: config.security.clone(),
             short_timeout: 2 * config.election_timeout,
             channels: Mutex::default(),
             failing: Mutex::default(),
@@ -79,7 +84,8 @@ impl Network {
     /// It connects when first used, and again whenever the connection is lost.
     pub fn channel(&self, address: &str, lane: Lane) -> Result<Channel, Status> {
         let endpoint = endpoint(address).ok_or_else(|| Status::invalid_argument(format!("bad address {address}")))?;
-        Ok(self.channels.lock().entry((address.to_owned(), lane)).or_insert_with(|| endpoint.connect_lazy()).clone())
+        let dial = || self.security.channel(&endpoint);
+        Ok(self.channels.lock().entry((address.to_owned(), lane)).or_insert_with(dial).clone())
     }
 
     pub fn client(&self, address: &str, lane: Lane) -> Result<RaftServiceClient<Channel>, Status> {
@@ -141,8 +147,19 @@ impl Link {
         RaftTarget { cluster_id: self.network.cluster_id.get().cloned().unwrap_or_default(), server_id: self.server_id }
     }
 
+    fn address(&self) -> String {
+        self.network.addresses.current(self.server_id, &self.peer)
+    }
+
     fn client(&self) -> Result<RaftServiceClient<Channel>, Status> {
-        self.network.client(&self.peer.address, self.lane)
+        self.network.client(&self.address(), self.lane)
+    }
+
+    /// Heartbeats and votes find out which of a peer's addresses works.
+    fn note<T>(&self, address: &str, outcome: &Result<T, Status>) {
+        if outcome.is_err() {
+            self.network.addresses.failed(self.server_id, &self.peer, address);
+        }
     }
 
     async fn append(&mut self, request: AppendRequest) -> Result<AppendResult<Types>, Status> {
@@ -166,7 +183,7 @@ impl Link {
         let (mut failing, peer) = (self.network.failing.lock(), &self.peer.name);
         match failure {
             Some(status) if failing.insert(self.server_id) => {
-                tracing::warn!(peer, address = self.peer.address, cause = explain(status), "cannot reach a peer");
+                tracing::warn!(peer, address = self.address(), cause = explain(status), "cannot reach a peer");
             }
             None if failing.remove(&self.server_id) => tracing::info!(peer, "reached a peer again"),
             _ => {}
@@ -180,7 +197,10 @@ impl Link {
     ) -> Result<raft::VoteResponse<Types>, RPCError<Types>> {
         let request = self.network.request(wire::encode_vote(self.target(), &request, pre_vote));
         let call = async { Ok(wire::decode_voted(self.client()?.vote(request).await?.into_inner())?) };
-        within(self.network.short_timeout, call).await.map_err(unreachable)
+        let address = self.address();
+        let result = within(self.network.short_timeout, call).await;
+        self.note(&address, &result);
+        result.map_err(unreachable)
     }
 
     async fn send_snapshot(&self, vote: Vote, snapshot: &SnapshotFile) -> Result<Vote, Status> {
@@ -211,8 +231,10 @@ impl RaftNetworkV2<Types> for Link {
         if self.lane == Lane::Entries {
             return within(APPEND_TIMEOUT, self.append(request)).await.map_err(unreachable);
         }
+        let address = self.address();
         let result = within(self.network.short_timeout, self.append(request)).await;
         self.log_change(result.as_ref().err());
+        self.note(&address, &result);
         result.map_err(unreachable)
     }
 

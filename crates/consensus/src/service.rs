@@ -7,15 +7,15 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use quoron_proto::internal::raft_service_server::RaftService;
 use quoron_proto::internal::{
-    AppendRequest, AppendResponse, GreetRequest, GreetResponse, InstallSnapshotRequest, InstallSnapshotResponse,
-    RaftTarget, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendRequest, AppendResponse, EnlistRequest, EnlistResponse, GreetRequest, GreetResponse, InstallSnapshotRequest,
+    InstallSnapshotResponse, RaftTarget, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use quoron_store::types::{Proto, Snapshot, Vote};
 use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::node::Node;
-use crate::wire;
+use crate::{Leadership, enlisting, wire};
 
 /// Answers the other servers. Whoever mounts it must check the secret first.
 #[derive(Clone)]
@@ -73,8 +73,19 @@ impl RaftService for PeerService {
 
     async fn greet(&self, _: Request<GreetRequest>) -> Result<Response<GreetResponse>, Status> {
         let Node { config, store, .. } = &*self.0;
-        let (name, peers) = (config.name.clone(), config.sorted_peers());
-        Ok(Response::new(GreetResponse { name, server_id: store.server_id(), peers, founding: store.founding() }))
+        Ok(Response::new(GreetResponse {
+            name: config.name.clone(),
+            server_id: store.server_id(),
+            peers: config.sorted_peers(),
+            founding: store.founding(),
+            has_leader: !matches!(*self.0.leadership.borrow(), Leadership::Unknown),
+            address: config.own().address,
+        }))
+    }
+
+    async fn enlist(&self, request: Request<EnlistRequest>) -> Result<Response<EnlistResponse>, Status> {
+        let response = self.0.stopping.run_until_cancelled(enlisting::respond(&self.0, request.into_inner())).await;
+        response.map(Response::new).ok_or_else(|| unavailable("the server is stopping"))
     }
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Result<Response<Self::AppendStream>, Status> {

@@ -1,6 +1,5 @@
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, LogIdOptionExt};
-use quoron_proto::internal::RaftPeer;
 use quoron_proto::v1::Server;
 
 use crate::Leadership;
@@ -29,7 +28,7 @@ pub(crate) fn status(node: &Node) -> Status {
     };
     let metrics = node.raft.metrics().borrow_watched().clone();
     let membership = &metrics.membership_config;
-    let alone = RaftPeer { name: node.config.name.clone(), address: node.config.address.clone() };
+    let alone = node.config.own();
     let entries = metrics.last_log_index.map_or(0, |index| index + 1);
     let servers = membership.nodes().map(|(id, peer)| {
         let peer = if membership.nodes().count() == 1 { &alone } else { peer };
@@ -60,6 +59,11 @@ type Metrics = openraft::RaftMetrics<quoron_store::types::Types>;
 fn answers(node: &Node, metrics: &Metrics, id: u64) -> bool {
     let answered = metrics.heartbeat.as_ref().and_then(|answered| *answered.get(&id)?);
     answered.is_some_and(|at| at.elapsed() < REACHABLE_TIMEOUTS * node.config.election_timeout)
+}
+
+/// Only the leader knows.
+pub(crate) fn is_reachable(node: &Node, id: u64) -> bool {
+    id == *node.raft.node_id() || answers(node, &node.raft.metrics().borrow_watched(), id)
 }
 
 /// The voter best placed to take over, if this server leads: the one with most entries, then the last to answer.

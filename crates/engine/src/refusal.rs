@@ -10,6 +10,7 @@ pub enum Reason {
     RunNotFound,
     AgentNotFound,
     PoolNotFound,
+    ServerNotFound,
     TokenNotFound,
     TokenExists,
     OutsidePrefix,

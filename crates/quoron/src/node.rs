@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use futures::future::BoxFuture;
 use prost::Message;
 use quoron_agent::{Agent, Connector, Link};
+use quoron_client::Client;
 use quoron_proto::v1::ApplyTasksRequest;
 use quoron_server::{RaftConfig, Server};
 use sha2::{Digest, Sha256};
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Secret};
@@ -19,6 +19,8 @@ pub struct Node {
     server: Server,
     agent: Option<Agent>,
     address: SocketAddr,
+    secret: Secret,
+    pipes: quoron_tls::Pipes,
 }
 
 struct Embedded(Server);
@@ -36,9 +38,8 @@ impl Node {
     /// Whatever can be refused is checked before the data folder's contents are touched.
     pub async fn start(config: &Config) -> Result<Self> {
         quoron_engine::validate::settings("scheduler", &config.scheduler)?;
-        let listen = config.server.listen;
-        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let address = listener.local_addr()?;
+        let (listeners, pipes) = crate::listeners::bind(&config.server).await?;
+        let address = listeners.port.local_addr()?;
         let secret = config.secret()?;
         let agent = match config.server.embeds_agent {
             true => {
@@ -54,19 +55,24 @@ impl Node {
             settings: config.scheduler,
             agent_resources: config.agent.resources.keys().cloned().collect(),
             other_secrets: config.extra_secret.iter().map(|secret| secret.expose().to_owned()).collect(),
-            routes: tonic::service::Routes::default(),
+            routes: quoron_agent::handler_service(agent.as_ref().map(Agent::handlers)),
         };
-        let server = Server::start(server, listener).await?;
+        let server = Server::start(server, listeners).await?;
         if let Err(error) = config.keep_secret(&secret) {
             server.shutdown().await?;
             return Err(error);
         }
         tracing::info!(name = config.server.name, %address, data_dir = %config.server.data_dir.display(), "listening");
-        Ok(Self { server, agent, address })
+        Ok(Self { server, agent, address, secret, pipes })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// A client of this node, with all rights.
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::in_process(self.address, self.pipes.clone(), self.secret.expose().to_owned())?)
     }
 
     /// Works until `stop` resolves or something fails, and then stops cleanly.
@@ -126,6 +132,9 @@ fn raft_config(config: &Config, address: SocketAddr, secret: &Secret) -> RaftCon
     let defaults = RaftConfig::new(&server.name, address.to_string(), &server.data_dir, secret.expose());
     RaftConfig {
         peers: server.peers.iter().map(|peer| (peer.name.clone(), peer.address.clone())).collect(),
+        security: server.security(),
+        join: server.join.clone(),
+        advertise: server.advertise.clone(),
         heartbeat: raft.heartbeat.unwrap_or(defaults.heartbeat),
         election_timeout: raft.election_timeout.unwrap_or(defaults.election_timeout),
         snapshot_after_entries: raft.snapshot_after_entries.unwrap_or(defaults.snapshot_after_entries),

@@ -3,7 +3,7 @@
 //! It has a thread of its own, whose timers are finer than the runtime's millisecond, and on which
 //! a large apply delays no heartbeat.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, mpsc};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -14,9 +14,10 @@ use quoron_proto::agent::{AttachResponse, OutputPiece, OutputRequest, attach_req
 use quoron_store::ProposalId;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::core::{Core, RETRY_PAUSE};
+use crate::monitoring::Monitor;
 
 /// Bounds how long input can hold back a due fire.
 const INPUTS_PER_ROUND: usize = 2048;
@@ -54,7 +55,7 @@ impl Drop for StopOnDrop {
 }
 
 /// Runs a loop for each term that this server leads.
-pub async fn supervise(core: Arc<Core>) {
+pub async fn supervise(core: Arc<Core>, monitor: Arc<Monitor>) {
     let mut leadership = core.leadership.clone();
     let mut sequence = 0;
     loop {
@@ -68,8 +69,10 @@ pub async fn supervise(core: Arc<Core>) {
         let (sender, inputs) = mpsc::channel();
         let stop = StopOnDrop(Inbox(sender));
         core.inbox.send_replace(Some(stop.0.clone()));
-        let (shared, runtime) = (core.clone(), Handle::current());
-        let mut running = tokio::task::spawn_blocking(move || Loop::new(shared, runtime, term, sequence).run(&inputs));
+        let (shared, monitor, runtime) = (core.clone(), monitor.clone(), Handle::current());
+        let mut running = tokio::task::spawn_blocking(move || {
+            monitor.readiness.pulse.during(|| Loop::new(shared, monitor.clone(), runtime, term, sequence)).run(&inputs)
+        });
         let ended = tokio::select! {
             ended = &mut running => Some(ended),
             _ = leadership.changed() => None,
@@ -91,10 +94,12 @@ pub async fn supervise(core: Arc<Core>) {
 
 struct Loop {
     core: Arc<Core>,
+    monitor: Arc<Monitor>,
     runtime: Handle,
     last_proposal: ProposalId,
     origin: Instant,
     engine: Engine,
+    servers: watch::Receiver<BTreeSet<String>>,
     links: HashMap<LinkId, UnboundedSender<AttachResponse>>,
     fetches: HashMap<(LinkId, u64), oneshot::Sender<OutputPiece>>,
     last_fetch: u64,
@@ -106,7 +111,8 @@ fn now(origin: Instant) -> Now {
 }
 
 impl Loop {
-    fn new(core: Arc<Core>, runtime: Handle, term: u64, sequence: u64) -> Self {
+    fn new(core: Arc<Core>, monitor: Arc<Monitor>, runtime: Handle, term: u64, sequence: u64) -> Self {
+        let servers = core.consensus.names();
         let office = Term {
             server: core.announcement.server.clone(),
             servers: core.consensus.status().servers.into_iter().map(|server| server.name).collect(),
@@ -122,10 +128,12 @@ impl Loop {
         tracing::info!(term, "leading the cluster");
         Self {
             core,
+            monitor,
             runtime,
             last_proposal: ProposalId { term, sequence },
             origin,
             engine,
+            servers,
             links: HashMap::new(),
             fetches: HashMap::new(),
             last_fetch: 0,
@@ -134,6 +142,7 @@ impl Loop {
 
     /// Returns the last sequence number that it used.
     fn run(mut self, inputs: &mpsc::Receiver<Input>) -> u64 {
+        let monitor = self.monitor.clone();
         let mut wake = Instant::now();
         loop {
             let first = match inputs.recv_timeout(wake.saturating_duration_since(Instant::now())) {
@@ -143,7 +152,7 @@ impl Loop {
             // The clock is read after the last input is taken: a lease must not count from before it was asked for.
             let round: Vec<Input> = first.into_iter().chain(inputs.try_iter()).take(INPUTS_PER_ROUND).collect();
             let started = Instant::now();
-            if self.round(round).is_none() {
+            if monitor.readiness.pulse.during(|| self.round(round)).is_none() {
                 break;
             }
             wake = started + self.engine.sleep();
@@ -155,6 +164,9 @@ impl Loop {
     /// `None` ends the term.
     fn round(&mut self, inputs: Vec<Input>) -> Option<()> {
         self.engine.advance(now(self.origin));
+        if self.servers.has_changed().unwrap_or(false) {
+            self.engine.set_servers(self.servers.borrow_and_update().clone());
+        }
         let mut replies = Vec::new();
         for input in inputs {
             match input {
@@ -173,10 +185,12 @@ impl Loop {
                 Input::Stop => return None,
             }
         }
-        let Batch { changes, orders, .. } = self.engine.settle();
+        let Batch { changes, orders, events } = self.engine.settle();
         if !(changes.is_empty() && orders.is_empty() && replies.is_empty()) {
             self.commit(changes).ok()?;
             orders.into_iter().for_each(|order| self.deliver(order));
+            // After the orders, which are in a hurry, and before the replies, so that a caller finds its effect counted.
+            self.monitor.activity.note_events(&events, |task| self.engine.state().jitter_offset(task));
             replies.into_iter().for_each(|reply| reply());
         }
         Some(())
@@ -197,7 +211,10 @@ impl Loop {
         }
         self.last_proposal.sequence += 1;
         self.core.replica.expect(self.last_proposal, self.engine.state().clone());
-        self.runtime.block_on(self.core.consensus.propose(self.last_proposal, changes))
+        let proposed = Instant::now();
+        self.runtime.block_on(self.core.consensus.propose(self.last_proposal, changes))?;
+        self.monitor.activity.note_commit(proposed.elapsed());
+        Ok(())
     }
 
     fn deliver(&mut self, Order { link, message }: Order) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use http::{HeaderValue, StatusCode};
+use quoron_consensus::MemberError;
 use quoron_engine::{Problem, Reason, Refusal};
 use quoron_proto::{ERROR_DOMAIN, MAX_REQUEST_BYTES};
 use tonic::body::Body;
@@ -24,6 +25,7 @@ pub fn refused(mut refusal: Refusal) -> Status {
         Reason::RunNotFound => (Code::NotFound, "RUN_NOT_FOUND"),
         Reason::AgentNotFound => (Code::NotFound, "AGENT_NOT_FOUND"),
         Reason::PoolNotFound => (Code::NotFound, "POOL_NOT_FOUND"),
+        Reason::ServerNotFound => (Code::NotFound, "SERVER_NOT_FOUND"),
         Reason::TokenNotFound => (Code::NotFound, "TOKEN_NOT_FOUND"),
         Reason::TokenExists => (Code::AlreadyExists, "TOKEN_EXISTS"),
         Reason::OutsidePrefix => (Code::PermissionDenied, "PERMISSION_DENIED"),
@@ -49,6 +51,11 @@ pub fn refused(mut refusal: Refusal) -> Status {
         details.add_bad_request_violation(&problem.field, &problem.message);
     }
     status(code, reason, refusal.to_string(), details)
+}
+
+pub fn member_refusal(error: MemberError) -> Refusal {
+    let is_unknown = matches!(error, MemberError::NotFound { .. });
+    Refusal::new(if is_unknown { Reason::ServerNotFound } else { Reason::NotPossibleNow }, error.to_string())
 }
 
 pub fn unauthenticated(message: &str) -> Status {

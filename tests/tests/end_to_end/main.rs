@@ -2,6 +2,7 @@
 
 mod access;
 mod agent_loss;
+mod backup;
 mod bad_input;
 mod configuration;
 mod definitions;
@@ -13,6 +14,8 @@ mod grpc;
 mod journal;
 mod limits;
 mod load;
+mod membership;
+mod monitoring;
 mod once;
 mod output;
 mod placement;
@@ -21,8 +24,10 @@ mod runs;
 mod scene;
 mod scheduling;
 mod security;
+mod sidecar;
 mod sql;
 mod stopping;
 mod support;
 mod timeouts;
+mod tls;
 mod values;

@@ -79,6 +79,11 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// Takes note that the cluster's members have changed.
+    pub fn set_servers(&mut self, servers: BTreeSet<String>) {
+        self.term.servers = servers;
+    }
+
     /// Takes over committed state. The cost follows the live runs and the agents, not the tasks.
     pub fn new(state: State, term: Term, now: Now) -> Self {
         let mut draft = Draft::new(state, now.wall);

@@ -5,7 +5,10 @@ use clap::Subcommand;
 use prost_reflect::DynamicMessage;
 use prost_types::FieldMask;
 use quoron_proto::reflect::{descriptor, dynamic};
-use quoron_proto::v1::{Cluster, GetClusterRequest, GetSettingsRequest, Settings, UpdateSettingsRequest};
+use quoron_proto::v1::{
+    Cluster, GetClusterRequest, GetSettingsRequest, RemoveServerRequest, Settings, TransferLeadershipRequest,
+    UpdateSettingsRequest,
+};
 use quoron_taskfile::{scalar, suggestion};
 
 use super::print::{self, Table};
@@ -16,6 +19,20 @@ use super::targets::key_value;
 pub enum ClusterCommand {
     /// Show the servers, the leader and the load
     Status,
+    /// Take a server out of the cluster. If it is running, it stops
+    Remove {
+        name: String,
+        /// Only check that it could be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Pass the lead to another server
+    Transfer {
+        /// [default: the one that is most up to date]
+        name: Option<String>,
+    },
+    /// After a majority is lost for good: make a new cluster of one from a stopped survivor's data folder
+    Recover,
     /// Show or change the settings that all servers share
     Settings {
         /// As in concurrent=50. An empty value restores the default
@@ -28,9 +45,23 @@ impl ClusterCommand {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let client = session.client()?;
         match self {
+            Self::Recover => super::backup::recover(session),
             Self::Status => {
                 let cluster = client.get_cluster(GetClusterRequest {}).await?;
                 if session.json() { print::message(&cluster) } else { print::text(&status(&cluster)) }
+            }
+            Self::Remove { name, dry_run } => {
+                let done = format!("{} {name}", if dry_run { "Would remove" } else { "Removed" });
+                let request = RemoveServerRequest { name, validate_only: dry_run, ..Default::default() };
+                let cluster = client.remove_server(request).await?;
+                if session.json() { print::message(&cluster) } else { print::text(&done) }
+            }
+            Self::Transfer { name } => {
+                let request = TransferLeadershipRequest { name: name.unwrap_or_default(), ..Default::default() };
+                let cluster = client.transfer_leadership(request.clone()).await?;
+                let (wanted, leader) = (&request.name, &cluster.leader);
+                anyhow::ensure!(wanted.is_empty() || wanted == leader, "{leader} was elected in place of {wanted}");
+                if session.json() { print::message(&cluster) } else { print::text(&format!("{leader} leads")) }
             }
             Self::Settings { changes } => {
                 let settings = if changes.is_empty() {

@@ -21,6 +21,9 @@ pub struct Locations {
     /// A file that holds the cluster's secret, in place of QUORON_SECRET
     #[arg(long, global = true, value_name = "FILE", display_order = 101)]
     pub secret_file: Option<PathBuf>,
+    /// Use TLS, and trust the CA certificates in this file in place of the system's [env: QUORON_TLS_CA]
+    #[arg(long, global = true, value_name = "FILE", display_order = 101)]
+    pub tls_ca: Option<PathBuf>,
 }
 
 /// Run a server
@@ -32,15 +35,26 @@ pub struct ServeArgs {
     /// Where to listen [default: 127.0.0.1:7480, or this server's entry in --peers]
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<String>,
+    /// Also serve on this Unix socket, for clients at unix:PATH
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
     /// A task file to apply. Each content is applied once, so a restart undoes no later edit
     #[arg(long, value_name = "FILE")]
     pub tasks: Option<PathBuf>,
     /// Found a cluster of these servers, this one among them
     #[arg(long, value_name = "NAME=HOST:PORT,...")]
     pub peers: Option<String>,
-    /// Allow listening beyond loopback without encryption
+    /// Join the cluster of any of these servers. Once the data folder is a member, this changes nothing
+    #[arg(long, value_name = "HOST:PORT,...")]
+    pub join: Option<String>,
+    /// Where the other servers reach this one [default: its entry in --peers, or --listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub advertise: Option<String>,
+    /// Allow listening and calling peers beyond loopback without encryption
     #[arg(long)]
     pub plaintext: bool,
+    #[command(flatten)]
+    pub tls: super::TlsArgs,
     /// Execute no steps on this server
     #[arg(long)]
     pub no_agent: bool,
@@ -99,8 +113,12 @@ impl ServeArgs {
     pub(super) fn apply_to(&self, layers: &mut Layers) -> Result<()> {
         layers.set("server.name", self.name.as_ref(), "--name");
         layers.set("server.listen", self.listen.as_ref(), "--listen");
+        layers.set("server.socket", self.socket.as_ref(), "--socket");
+        self.tls.apply_to(layers);
         layers.set("server.tasks", self.tasks.as_ref(), "--tasks");
         layers.set("server.peers", self.peers.as_ref(), "--peers");
+        layers.set("server.join", self.join.as_ref(), "--join");
+        layers.set("server.advertise", self.advertise.as_ref(), "--advertise");
         layers.set("server.plaintext", self.plaintext.then_some("true"), "--plaintext");
         layers.set("agent.enabled", self.no_agent.then_some("false"), "--no-agent");
         self.common.apply_to(layers)

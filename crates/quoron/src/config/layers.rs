@@ -14,13 +14,26 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Environment, Locations, Secret};
 
-const SECTIONS: [&str; 7] = ["server", "scheduler", "raft", "agent", "datasources", "secrets", "log"];
+const SECTIONS: [&str; 8] = ["server", "tls", "scheduler", "raft", "agent", "datasources", "secrets", "log"];
 const PAIR_KEYS: [&str; 2] = ["labels", "resources"];
 
 fn keys(section: &str) -> Vec<String> {
     let keys: &[&str] = match section {
-        "server" => &["name", "listen", "data_dir", "peers", "plaintext", "secret_file", "extra_secret_file", "tasks"],
+        "server" => &[
+            "name",
+            "listen",
+            "socket",
+            "data_dir",
+            "peers",
+            "join",
+            "advertise",
+            "plaintext",
+            "secret_file",
+            "extra_secret_file",
+            "tasks",
+        ],
         "scheduler" => return descriptor::<Settings>().fields().map(|field| field.name().to_owned()).collect(),
+        "tls" => &["dir", "cert", "key", "ca"],
         "raft" => &["heartbeat", "election_timeout", "snapshot_after_entries"],
         "agent" => &[
             "enabled",
@@ -67,9 +80,18 @@ impl Layers {
         if let Some(path) = locations.config.as_deref().or(environment.filled("QUORON_CONFIG").map(Path::new)) {
             layers.read_file(path)?;
         }
-        layers.read_environment(environment)?;
-        layers.set("server.data_dir", locations.data_dir.as_ref(), "--data-dir");
-        Ok(layers)
+        layers.overridden(locations, environment)
+    }
+
+    pub fn without_file(locations: &Locations, environment: &Environment) -> Result<Self> {
+        Self::default().overridden(locations, environment)
+    }
+
+    fn overridden(mut self, locations: &Locations, environment: &Environment) -> Result<Self> {
+        self.read_environment(environment)?;
+        self.set("server.data_dir", locations.data_dir.as_ref(), "--data-dir");
+        self.set("tls.ca", locations.tls_ca.as_ref(), "--tls-ca");
+        Ok(self)
     }
 
     pub fn set(&mut self, key: &str, text: Option<impl Into<OsString>>, origin: &str) {
@@ -209,7 +231,7 @@ impl Layers {
             _ if PAIR_KEYS.contains(&key) => {
                 return self.set_pairs(key, value.as_str().context("write pairs as { zone = \"a\" }")?);
             }
-            DeValue::Array(items) if matches!(key, "peers" | "step_kinds") => {
+            DeValue::Array(items) if matches!(key, "peers" | "join" | "step_kinds") => {
                 items.iter().map(|item| scalar_text(item.get_ref())).collect::<Result<Vec<_>>>()?.join(",")
             }
             _ => scalar_text(value)?,

@@ -9,6 +9,7 @@ mod network;
 mod secret;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use prost_reflect::DynamicMessage;
 use quoron_proto::reflect::descriptor;
 use quoron_proto::v1::Settings;
 use quoron_taskfile::scalar::{self, parse_bool, parse_duration};
+use quoron_tls::Security;
 
 pub use agent::{Agent, AgentConfig};
 pub use args::{AgentArgs, CommonArgs, Locations, ServeArgs};
@@ -27,6 +29,7 @@ use layers::Layers;
 pub use logging::{Log, LogFormat};
 pub use network::Peer;
 pub use secret::{Secret, client_token};
+pub use tls::{Tls, TlsArgs, client_encryption};
 
 /// Everything that `serve` was told, checked.
 #[derive(Clone, Debug)]
@@ -47,12 +50,29 @@ pub struct Config {
 pub struct Server {
     pub name: String,
     pub listen: SocketAddr,
+    pub socket: Option<PathBuf>,
+    pub tls: Option<Tls>,
     pub data_dir: PathBuf,
     /// All founding servers, this one among them. Empty for a lone server.
     pub peers: Vec<Peer>,
+    /// Servers of the cluster to join.
+    pub join: Vec<String>,
+    /// Where peers reach it, if that is neither its entry in `peers` nor `listen`.
+    pub advertise: Option<String>,
     pub plaintext: bool,
     pub tasks: Option<PathBuf>,
     pub embeds_agent: bool,
+}
+
+impl Server {
+    /// How it calls its peers.
+    pub fn security(&self) -> Security {
+        match &self.tls {
+            Some(tls) => Security::Tls(tls.trust.clone()),
+            None if self.plaintext => Security::Plaintext,
+            None => Security::Loopback,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +89,7 @@ impl Config {
         args.apply_to(&mut layers)?;
         let server = server(&layers, environment)?;
         let secret = secret::configured(&args.locations, &layers, environment)?;
-        if secret.is_none() && !server.peers.is_empty() {
+        if secret.is_none() && !(server.peers.is_empty() && server.join.is_empty()) {
             bail!(
                 "the servers of a cluster need a shared secret: make one with `openssl rand -hex 32`, \
                  and give it to each of them in QUORON_SECRET or with --secret-file"
@@ -101,6 +121,13 @@ impl Config {
     }
 }
 
+/// Those that `serve` would use, for the commands that work on a stopped server's folder.
+pub fn name_and_data_dir(args: &ServeArgs, environment: &Environment) -> Result<(String, PathBuf)> {
+    let mut layers = Layers::load(&args.locations, environment)?;
+    args.apply_to(&mut layers)?;
+    Ok((name(&layers, "server.name")?, data_dir(&layers, environment)?))
+}
+
 fn name(layers: &Layers, key: &str) -> Result<String> {
     match layers.get(key, network::parse_name)? {
         Some(name) => Ok(name),
@@ -114,11 +141,21 @@ fn server(layers: &Layers, environment: &Environment) -> Result<Server> {
     let name = name(layers, "server.name")?;
     let peers = layers.get("server.peers", network::parse_peers)?.unwrap_or_default();
     let plaintext = layers.get("server.plaintext", parse_bool)?.unwrap_or(false);
-    let listen = network::listen_address(layers.get("server.listen", str::parse)?, &name, &peers, plaintext)?;
+    let tls = Tls::load(layers, &name)?;
+    let beyond_loopback = plaintext || tls.is_some();
+    let listen = network::listen_address(layers.get("server.listen", str::parse)?, &name, &peers, beyond_loopback)?;
     Ok(Server {
         name,
         listen,
+        socket: layers.path("server.socket")?,
+        tls,
         data_dir: data_dir(layers, environment)?,
+        advertise: network::advertised(
+            layers.get("server.advertise", str::parse)?,
+            layers.get("server.listen", str::parse)?,
+            &peers,
+        ),
+        join: layers.get("server.join", network::parse_addresses)?.unwrap_or_default(),
         peers,
         plaintext,
         tasks: layers.path("server.tasks")?,

@@ -37,12 +37,24 @@ pub(super) fn parse_peers(text: &str) -> Result<Vec<Peer>> {
     Ok(peers)
 }
 
+pub(super) fn parse_addresses(text: &str) -> Result<Vec<String>> {
+    let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty());
+    entries.map(|entry| Ok(entry.parse::<Address>()?.to_string())).collect()
+}
+
+/// A host name to listen on is advertised as it is, since it may come to mean another address.
+pub(super) fn advertised(given: Option<Address>, listen: Option<Address>, peers: &[Peer]) -> Option<String> {
+    let is_named = |listen: &String| listen.parse::<SocketAddr>().is_err() && !listen.ends_with(":0");
+    let listen = listen.map(|listen| listen.to_string()).filter(|listen| peers.is_empty() && is_named(listen));
+    given.map(|given| given.to_string()).or(listen)
+}
+
 /// The result is resolved, so that the address that was checked is the one that is bound.
 pub(super) fn listen_address(
     given: Option<Address>,
     name: &str,
     peers: &[Peer],
-    plaintext: bool,
+    beyond_loopback: bool,
 ) -> Result<SocketAddr> {
     let own = peers.iter().find(|peer| peer.name == name);
     if own.is_none() && !peers.is_empty() {
@@ -56,9 +68,10 @@ pub(super) fn listen_address(
         text.to_socket_addrs().with_context(|| format!("cannot resolve {text}, the address to listen on"))?;
     let address = resolved.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{text} has no address"))?;
     ensure!(
-        plaintext || address.ip().to_canonical().is_loopback(),
+        beyond_loopback || address.ip().to_canonical().is_loopback(),
         "refusing to listen on {address}: the secret would cross the network unencrypted; \
-         listen on loopback, or give --plaintext if a mesh or a private network protects the traffic"
+         listen on loopback, set up TLS with `quoron certs` and --tls-dir, \
+         or give --plaintext if a mesh or a private network protects the traffic"
     );
     Ok(address)
 }

@@ -2,9 +2,11 @@
 
 mod access;
 mod agents;
+mod backup;
 mod cluster;
 mod envelope;
 mod events;
+mod members;
 mod output;
 mod peers;
 mod runs;
@@ -12,7 +14,6 @@ mod tasks;
 
 use std::sync::Arc;
 
-use quoron_consensus::Leadership;
 use quoron_engine::State;
 use quoron_proto::MAX_REQUEST_BYTES;
 use quoron_proto::agent::link_service_server::LinkServiceServer;
@@ -20,29 +21,17 @@ use quoron_proto::internal::peer_service_server::PeerServiceServer;
 use quoron_proto::reflect::API_DESCRIPTORS;
 use quoron_proto::v1::access_service_server::AccessServiceServer;
 use quoron_proto::v1::agent_service_server::AgentServiceServer;
+use quoron_proto::v1::backup_service_server::BackupServiceServer;
 use quoron_proto::v1::cluster_service_server::ClusterServiceServer;
 use quoron_proto::v1::event_service_server::EventServiceServer;
+use quoron_proto::v1::member_service_server::MemberServiceServer;
 use quoron_proto::v1::run_service_server::RunServiceServer;
 use quoron_proto::v1::task_service_server::TaskServiceServer;
-use quoron_proto::v1::{agent_service_server, cluster_service_server, run_service_server, task_service_server};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
 
 use self::envelope::{open, principal};
 use crate::core::Core;
-
-/// The empty name stands for the whole server.
-const HEALTH_NAMES: [&str; 5] = [
-    "",
-    agent_service_server::SERVICE_NAME,
-    task_service_server::SERVICE_NAME,
-    run_service_server::SERVICE_NAME,
-    cluster_service_server::SERVICE_NAME,
-];
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -58,10 +47,8 @@ impl Api {
 }
 
 /// `local` has the routes that others serve on this port, such as the embedded agent.
-pub fn routes(core: &Arc<Core>, local: Routes, background: &mut JoinSet<()>) -> Routes {
+pub fn routes(core: &Arc<Core>, local: Routes) -> Routes {
     let api = Api(core.clone());
-    let (reporter, health) = tonic_health::server::health_reporter();
-    background.spawn(report_health(reporter, core.leadership.clone()));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(API_DESCRIPTORS)
@@ -72,29 +59,15 @@ pub fn routes(core: &Arc<Core>, local: Routes, background: &mut JoinSet<()>) -> 
         .add_service(TaskServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(RunServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(AccessServiceServer::new(api.clone()))
+        .add_service(BackupServiceServer::new(backup::Backups::new(core.clone())))
+        .add_service(MemberServiceServer::new(api.clone()))
         .add_service(EventServiceServer::new(api.clone()))
         .add_service(AgentServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api.clone()))
         .add_service(LinkServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(PeerServiceServer::new(api))
         .add_service(core.consensus.service())
-        .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors were checked by the build"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were checked by the build"))
         .prepare()
-}
-
-/// A server is healthy while it knows of a leader.
-async fn report_health(reporter: HealthReporter, mut leadership: watch::Receiver<Leadership>) {
-    loop {
-        let led = !matches!(*leadership.borrow_and_update(), Leadership::Unknown);
-        for name in HEALTH_NAMES {
-            reporter
-                .set_service_status(name, if led { ServingStatus::Serving } else { ServingStatus::NotServing })
-                .await;
-        }
-        if leadership.changed().await.is_err() {
-            return;
-        }
-    }
 }
