@@ -5,35 +5,29 @@ mod core;
 mod gate;
 mod leader;
 mod link;
+mod listener;
+mod monitoring;
 mod replica;
 mod rights;
 mod services;
 mod status;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use quoron_consensus::Consensus;
 use quoron_proto::internal::AnnounceRequest;
 use quoron_proto::internal::peer_service_client::PeerServiceClient;
 use quoron_proto::v1::task_service_client::TaskServiceClient;
 use quoron_proto::v1::{ApplyTasksRequest, ApplyTasksResponse, Settings};
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Status};
 
 pub use link::Link;
+pub use listener::{Listeners, Socket};
 pub use quoron_consensus::{Config as RaftConfig, Error};
 
 use crate::core::Core;
 use crate::gate::Gate;
-
-const KEEPALIVE: Duration = Duration::from_secs(20);
-/// Large enough that a bulk apply or a snapshot is not paced by acknowledgements.
-const STREAM_WINDOW_BYTES: u32 = 2 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
-const MAX_STREAMS_PER_CONNECTION: u32 = 16_384;
 
 pub struct Config {
     pub raft: RaftConfig,
@@ -52,12 +46,13 @@ pub struct Config {
 pub struct Server {
     core: Arc<Core>,
     gate: Gate,
+    monitor: Arc<monitoring::Monitor>,
     background: Arc<tokio::sync::Mutex<JoinSet<()>>>,
 }
 
 impl Server {
-    /// Opens the data folder and serves on the listener. It does not wait for a leader.
-    pub async fn start(config: Config, listener: TcpListener) -> Result<Self, Error> {
+    /// Opens the data folder and serves on the listeners. It does not wait for a leader.
+    pub async fn start(config: Config, listeners: Listeners) -> Result<Self, Error> {
         let announcement = AnnounceRequest {
             server: config.raft.name.clone(),
             settings: Some(config.settings),
@@ -65,28 +60,16 @@ impl Server {
         };
         let credential = auth::Secret::new(&config.raft.secret, &config.other_secrets);
         let replica = Arc::new(replica::Replica::default());
+        let data_dir = config.raft.data_dir.clone();
         let consensus = Consensus::start(config.raft, replica.clone()).await?;
         let core = Arc::new(Core::new(consensus, replica, credential, announcement));
 
+        let monitor = monitoring::Monitor::new(core.clone(), data_dir);
         let mut background = JoinSet::new();
-        let gate = Gate::new(core.clone(), services::routes(&core, config.routes, &mut background));
-        background.spawn(leader::supervise(core.clone()));
-        let serving = tonic::transport::Server::builder()
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-            .http2_keepalive_interval(Some(KEEPALIVE))
-            .serve_with_incoming_shutdown(
-                gate.clone(),
-                TcpIncoming::from(listener).with_nodelay(Some(true)),
-                core.stopping.clone().cancelled_owned(),
-            );
-        background.spawn(async {
-            if let Err(error) = serving.await {
-                tracing::error!(%error, "the listener has failed");
-            }
-        });
-        Ok(Self { core, gate, background: Arc::new(background.into()) })
+        let gate = Gate::new(core.clone(), services::routes(&core, monitor.add_routes(config.routes)));
+        background.spawn(leader::supervise(core.clone(), monitor.clone()));
+        background.spawn(listener::serve(listeners, gate.clone(), core.stopping.clone()));
+        Ok(Self { core, gate, monitor, background: Arc::new(background.into()) })
     }
 
     /// Waits until the cluster has taken in this server's configured settings.
@@ -111,8 +94,9 @@ impl Server {
         link::open(&self.core).await
     }
 
-    /// Passes the lead to another server, if this one has it and there is another.
+    /// Begins to stop: fails readiness, and passes the lead to another server, if this one has it and there is another.
     pub async fn hand_over(&self) {
+        self.monitor.readiness.begin_stopping();
         self.core.consensus.hand_over().await;
     }
 

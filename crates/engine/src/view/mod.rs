@@ -2,6 +2,7 @@
 
 mod agents;
 mod days;
+mod gauges;
 mod history;
 mod runs;
 mod tasks;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 use prost::Message;
 use quoron_proto::v1::{Cluster, Settings};
 
+pub use gauges::Gauges;
 pub(crate) use runs::fill_in;
 pub use runs::{EndedRun, RunHandle};
 
