@@ -100,7 +100,7 @@ impl Applicant {
                 node.network.addresses.hear_of(response.addresses.clone());
             }
             match response.standing() {
-                Standing::Waiting => obstacles.push(format!("{address}: {}", response.reason)),
+                Standing::Waiting | Standing::Unspecified => obstacles.push(format!("{address}: {}", response.reason)),
                 Standing::Refused if request.cluster_id.is_empty() => {
                     return Err(Error::Membership(format!("the cluster refuses this server: {}", response.reason)));
                 }
