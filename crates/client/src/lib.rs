@@ -15,23 +15,30 @@ mod calls;
 mod error;
 mod events;
 mod failover;
+mod handlers;
 mod link;
 mod output;
 mod servers;
+mod target;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quoron_tls::{Pipes, Security};
 use tonic::{Response, Status};
 
 pub use address::Address;
 pub use error::Error;
 pub use events::Events;
 use failover::{Deadline, Failover};
+pub use handlers::Printer;
 pub use link::Link;
 pub use output::Output;
+pub use quoron_tls::Trust;
 use servers::Servers;
 pub use servers::{Bearer, Connection};
+pub use target::{Encryption, Target};
 
 /// The response header of a server that passed a call on to the leader.
 pub const FORWARDED_HEADER: &str = "quoron-forwarded";
@@ -65,13 +72,29 @@ pub struct Client {
 }
 
 impl Client {
-    /// Checks the addresses and the token. The first call connects.
+    /// Checks the addresses, each a [`Target`], and the token. The first call connects.
     pub fn new(addresses: &[String], token: Option<String>) -> Result<Self, Error> {
         Self::with_timeouts(addresses, token, Timeouts::default())
     }
 
     pub fn with_timeouts(addresses: &[String], token: Option<String>, timeouts: Timeouts) -> Result<Self, Error> {
-        Ok(Self { servers: Arc::new(Servers::new(addresses, token, timeouts.silence)?), timeouts })
+        Self::with_encryption(addresses, token, &Encryption::default(), timeouts)
+    }
+
+    pub fn with_encryption(
+        addresses: &[String],
+        token: Option<String>,
+        encryption: &Encryption,
+        timeouts: Timeouts,
+    ) -> Result<Self, Error> {
+        Ok(Self { servers: Arc::new(Servers::new(addresses, token, encryption, timeouts.silence)?), timeouts })
+    }
+
+    /// A client of a server in this process, which needs neither the network nor TLS. `address` only names it.
+    pub fn in_process(address: SocketAddr, pipes: Pipes, token: String) -> Result<Self, Error> {
+        let timeouts = Timeouts::default();
+        let servers = Servers::new(&[address.to_string()], Some(token), &Encryption::default(), timeouts.silence)?;
+        Ok(Self { servers: Arc::new(servers.through(&Security::InProcess(pipes))), timeouts })
     }
 
     /// Opens a stream, or makes any other call, on the first server that takes it.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use quoron_agent::{Agent, Connector, Link};
-use quoron_client::{Client, Error};
+use quoron_client::{Client, Encryption, Error, Timeouts};
 use tokio::sync::mpsc::{Sender, channel};
 use tokio_util::sync::CancellationToken;
 
@@ -40,9 +40,10 @@ pub async fn run_agent(
     config: &AgentConfig,
     addresses: &[String],
     token: &Secret,
+    encryption: &Encryption,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let client = Client::new(addresses, Some(token.expose().to_owned()))?;
+    let client = Client::with_encryption(addresses, Some(token.expose().to_owned()), encryption, Timeouts::default())?;
     let agent = Agent::open(config.agent.config(&config.name, config.data_dir.clone(), token)).await?;
     tracing::info!(name = config.name, servers = addresses.join(","), data_dir = %config.data_dir.display(), "dialling");
     let (stopping, (refusals, mut refused)) = (CancellationToken::new(), channel(1));

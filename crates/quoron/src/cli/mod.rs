@@ -3,6 +3,8 @@
 mod access;
 mod agents;
 mod apply;
+mod backup;
+mod certs;
 mod cluster;
 mod control;
 mod events;
@@ -94,6 +96,10 @@ enum Command {
     Drain(agents::Drain),
     /// Explain a schedule and list its next fires; needs no server
     Next(next::Next),
+    /// Save a copy of the cluster's whole state, while it runs
+    Backup(backup::Backup),
+    /// Make a new cluster of one in a data folder, from a backup; needs no server
+    Restore(backup::Restore),
     /// The servers and the settings that they share
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
@@ -104,6 +110,8 @@ enum Command {
     Audit(access::Audit),
     /// Follow what happens in the cluster
     Events(events::Events),
+    /// Make or renew a cluster's TLS certificates; needs no server
+    Certs(certs::Certs),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -153,7 +161,10 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Runs(command) => block_on(command.execute(session)),
         Command::Logs(command) => block_on(command.execute(session)),
         Command::Truncate(command) => block_on(command.execute(session)),
+        Command::Certs(command) => command.execute(session),
         Command::Next(command) => command.execute(session),
+        Command::Backup(command) => block_on(command.execute(session)),
+        Command::Restore(command) => command.execute(session),
         Command::Cluster(command) => block_on(command.execute(session)),
         Command::Token(command) => block_on(command.execute(session)),
         Command::Audit(command) => block_on(command.execute(session)),

@@ -17,16 +17,18 @@ pub fn serve(args: &ServeArgs) -> Result<()> {
 
 pub fn agent(args: &AgentArgs, session: &Session) -> Result<()> {
     let config = AgentConfig::load(args, &Environment::current())?;
+    let encryption = session.encryption()?;
     let token = session.agent_token()?.context(
         "the agent has no token: set QUORON_TOKEN to what `quoron token show` prints on a server's host, \
          or give --secret-file",
     )?;
     config.log.install()?;
-    until_signal(async |stop| run_agent(&config, &session.addresses(), &token, stop).await)
+    until_signal(async |stop| run_agent(&config, &session.addresses(), &token, &encryption, stop).await)
 }
 
 /// Runs a service that ends when it is told to by SIGTERM or SIGINT.
 fn until_signal(service: impl AsyncFnOnce(futures::future::BoxFuture<'static, ()>) -> Result<()>) -> Result<()> {
+    quoron_agent::raise_file_limit();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use quoron_client::{Address, Client};
+use quoron_client::{Client, Encryption, Target, Timeouts};
 
-use crate::config::{Environment, Locations, Secret, client_token};
+use crate::config::{Environment, Locations, Secret, client_encryption, client_token};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
@@ -15,15 +15,18 @@ enum Format {
 
 #[derive(Args)]
 pub struct Session {
-    /// The cluster's servers
+    /// The cluster's servers, each HOST:PORT, the same after https:// or http://, or unix:PATH
     #[arg(long, global = true, env = "QUORON_ADDR", default_value = "127.0.0.1:7480", display_order = 100)]
     #[arg(value_name = "HOST:PORT,...")]
     addr: String,
+    /// Call servers beyond loopback without encryption [env: QUORON_PLAINTEXT]
+    #[arg(long, global = true, display_order = 101)]
+    plaintext: bool,
     /// The form of the output
     #[arg(short, long, global = true, default_value = "text", ignore_case = true, display_order = 100)]
     output: Format,
     #[command(flatten)]
-    locations: Locations,
+    pub locations: Locations,
 }
 
 impl Session {
@@ -45,11 +48,16 @@ impl Session {
     }
 
     fn token_in(&self, locations: &Locations) -> Result<Option<Secret>> {
-        let addresses = self.addresses().iter().map(|address| address.parse()).collect::<Result<Vec<Address>, _>>()?;
-        client_token(locations, &Environment::current(), addresses.iter().all(Address::is_loopback))
+        let addresses = self.addresses().iter().map(|address| address.parse()).collect::<Result<Vec<Target>, _>>()?;
+        client_token(locations, &Environment::current(), addresses.iter().all(Target::is_local))
+    }
+
+    pub fn encryption(&self) -> Result<Encryption> {
+        client_encryption(&self.locations, &Environment::current(), self.plaintext)
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(Client::new(&self.addresses(), self.token()?.map(|token| token.expose().to_owned()))?)
+        let token = self.token()?.map(|token| token.expose().to_owned());
+        Ok(Client::with_encryption(&self.addresses(), token, &self.encryption()?, Timeouts::default())?)
     }
 }
