@@ -6,6 +6,7 @@ use prost::Message;
 use quoron_proto::v1::access_service_client::AccessServiceClient;
 use quoron_proto::v1::agent_service_client::AgentServiceClient;
 use quoron_proto::v1::cluster_service_client::ClusterServiceClient;
+use quoron_proto::v1::insight_service_client::InsightServiceClient;
 use quoron_proto::v1::member_service_client::MemberServiceClient;
 use quoron_proto::v1::run_service_client::RunServiceClient;
 use quoron_proto::v1::task_service_client::TaskServiceClient;
@@ -82,6 +83,11 @@ calls! {
         read list_runs(ListRunsRequest) -> v1::ListRunsResponse;
         read list_day_summaries(ListDaySummariesRequest) -> v1::ListDaySummariesResponse;
         write truncate_journals(TruncateJournalsRequest) -> v1::TruncateJournalsResponse;
+    }
+    InsightServiceClient {
+        read explain_task(ExplainTaskRequest) -> v1::ExplainTaskResponse;
+        read check_tasks(CheckTasksRequest) -> v1::CheckTasksResponse;
+        read get_durations(GetDurationsRequest) -> v1::Durations;
     }
     AgentServiceClient {
         read list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;

@@ -33,6 +33,8 @@ pub const MAX_PARENTS: usize = 20_000;
 pub const MAX_REPEATS: u32 = 1000;
 /// Runs of one task that failed upstream and would run if the failure were retried.
 pub const MAX_MENDABLE_RUNS: usize = 100;
+pub const MAX_NOTIFY_TARGETS: usize = 16;
+pub const MAX_SIMULATED_RECORDS: usize = 2_000_000;
 pub const MAX_CLAIMS: usize = 64;
 /// Their list fits one reply.
 pub const MAX_POOLS: usize = 5000;

@@ -1,8 +1,8 @@
 //! A task's rules, with their defaults.
 
-use quoron_proto::v1::{CatchUp, Overlap, Step, Task};
+use quoron_proto::v1::{CatchUp, HttpRequest, Notify, Overlap, Step, Task};
 
-use crate::time::{HOUR, Micros, SECOND, span};
+use crate::time::{HOUR, Micros, SECOND, proto_length, span};
 
 const DEFAULT_MAX_QUEUED: u32 = 1000;
 const DEFAULT_RETRY_DELAY: Micros = 10 * SECOND;
@@ -58,4 +58,24 @@ pub(crate) fn kinds(step: &Step) -> impl Iterator<Item = &'static str> {
 
 pub(crate) fn is_process(step: &Step) -> bool {
     !step.shell.is_empty() || !step.exec.is_empty()
+}
+
+pub(crate) const DELIVERY_TIMEOUT: Micros = 30 * SECOND;
+
+/// The one-step task by which an agent delivers a notification.
+pub(crate) fn delivery_task(name: &str, target: &Notify) -> Task {
+    const WEBHOOK_BODY: &str = r#"{"event": {{event}}, "task": {{task}}, "run": {{run}}, "time": {{scheduled_time}}, "message": {{message}}, "count": {{count}}}"#;
+    let post = |url: &String, body: &str| {
+        (!url.is_empty())
+            .then(|| Box::new(HttpRequest { url: url.clone(), body: body.to_owned(), ..HttpRequest::default() }))
+    };
+    let step = Step {
+        shell: target.command.clone(),
+        http: post(&target.webhook, WEBHOOK_BODY).or_else(|| post(&target.slack, r#"{"text": {{text}}}"#)),
+        secrets: target.secrets.clone(),
+        timeout: proto_length(DELIVERY_TIMEOUT),
+        ..Step::default()
+    };
+    let params = ["event", "message", "text", "count"].map(|name| (name.to_owned(), String::new())).into();
+    Task { name: name.to_owned(), params, steps: vec![step], ..Task::default() }
 }

@@ -7,7 +7,7 @@ use quoron_proto::names::is_label_text;
 use crate::refusal::{Refusal, quoted};
 
 /// Matches when all its terms do; with no terms, everything.
-pub(crate) struct Selector(Vec<Term>);
+pub struct Selector(Vec<Term>);
 
 struct Term {
     key: String,

@@ -52,3 +52,8 @@ pub(crate) fn date_time(time: Micros) -> DateTime<Utc> {
 pub(crate) fn words(length: Micros) -> String {
     humantime::format_duration(Duration::from_millis(length.max(0) as u64 / 1000)).to_string()
 }
+
+/// A time for a message, as in `2027-03-01 02:00:00 Europe/Lisbon`.
+pub(crate) fn local_words(time: Micros, zone: &quoron_schedule::Zone) -> String {
+    format!("{} {}", zone.local(date_time(time)).format("%Y-%m-%d %H:%M:%S"), zone.name())
+}

@@ -26,6 +26,7 @@ pub fn required(path: &str) -> Right {
         | ("RunService", "GetRun" | "WaitRun" | "ListRuns" | "ReadOutput" | "ListDaySummaries")
         | ("ClusterService", "GetCluster" | "GetSettings")
         | ("AgentService", "ListAgents")
+        | ("InsightService", _)
         | ("EventService", "WatchEvents") => OnTasks(Viewer),
         ("/metrics", _) => OnCluster(Viewer),
 

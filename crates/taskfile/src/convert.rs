@@ -9,6 +9,9 @@ use crate::problem::Notes;
 use crate::tree::{Content, Entry, Node};
 use crate::{scalar, suggestion};
 
+/// The map that may be given as the word `auto`.
+pub(crate) const LEARNABLE_FIELD: &str = "resources";
+
 pub(crate) fn find_field(message: &MessageDescriptor, key: &str) -> Option<FieldDescriptor> {
     message.get_field_by_name(key).or_else(|| message.get_field_by_json_name(key))
 }
@@ -48,7 +51,7 @@ fn field_value(field: &FieldDescriptor, node: &Node, notes: &mut Notes) -> Optio
         (Content::List(items), _) if field.is_list() => {
             return Some(Value::List(items.iter().filter_map(|item| single(field, name, item, notes)).collect()));
         }
-        (Content::Scalar { text, .. }, _) if name == "resources" && text.eq_ignore_ascii_case(AUTO) => {
+        (Content::Scalar { text, .. }, _) if name == LEARNABLE_FIELD && text.eq_ignore_ascii_case(AUTO) => {
             let learned = |resource: &str| (MapKey::String(resource.to_owned()), Value::String(AUTO.to_owned()));
             return Some(Value::Map([CPU, MEMORY].map(learned).into()));
         }

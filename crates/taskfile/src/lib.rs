@@ -7,11 +7,13 @@ mod convert;
 mod file;
 mod problem;
 pub mod scalar;
+mod schema;
 mod tree;
 mod write;
 
 pub use file::{Source, TaskFile, parse};
 pub use problem::{Location, Problem, Problems, disturbs_terminal, suggestion};
+pub use schema::schema;
 pub use write::{write, write_message};
 
 /// The fields of `ApplyTasksRequest` that a file may set. The others belong to the command that sends it.

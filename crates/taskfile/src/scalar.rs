@@ -144,7 +144,7 @@ fn parse_enum(options: &EnumDescriptor, text: &str) -> Result<i32, String> {
 }
 
 /// The field that a bare string stands for, in a message that begins with a task's name or a URL.
-fn bare_field(message: &MessageDescriptor) -> Option<FieldDescriptor> {
+pub(crate) fn bare_field(message: &MessageDescriptor) -> Option<FieldDescriptor> {
     let first = message.fields().next()?;
     (matches!(first.name(), "task" | "url") && first.kind() == Kind::String && !first.is_list()).then_some(first)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use quoron_proto::v1::{AgentState, RunState};
-use quoron_tests::Cluster;
+use quoron_tests::{Cluster, wait_for_some};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -45,12 +45,6 @@ impl Caller {
         let page = self.read("TaskService.ListTasks", json!({"page_size": 2}));
         let rest = self.read("TaskService.ListTasks", json!({"page_token": page["nextPageToken"]}));
         assert_eq!([&page["tasks"][1]["name"], &rest["tasks"][0]["name"]], ["greet", "held"]);
-        let edge = json!({"parent": "a", "child": "greet"});
-        assert_eq!(self.change("TaskService.LinkTasks", edge.clone())["after"][0]["task"], "a");
-        assert_eq!(self.change("TaskService.UnlinkTasks", edge)["after"], Value::Null);
-        self.change("TaskService.ApplyTasks", json!({"pools": {"dwh": "4"}}));
-        assert_eq!(self.read("TaskService.ListPools", json!({}))["pools"][0]["capacity"], "4");
-        self.change("TaskService.DeletePool", json!({"name": "dwh"}));
         let change = json!({"action": "TASK_ACTION_DEACTIVATE", "names": ["a", "held"]});
         assert_eq!(self.change("TaskService.ChangeTasks", change)["count"], 2);
         self.change("TaskService.DeleteTask", json!({"name": "a"}));
@@ -84,6 +78,7 @@ impl Caller {
         release(&self.cluster);
         self.change("RunService.RetryRun", json!({"task": "held", "number": 1}));
         self.cluster.wait_for_state("held", 1, RunState::Succeeded);
+        self.look_into_runs();
         let days = self.read("RunService.ListDaySummaries", json!({"task": "greet"}));
         assert_eq!(days["days"][0]["counts"]["succeeded"], "1");
         assert_eq!(self.change("RunService.TruncateJournals", json!({"keep": 0}))["removedRecords"], "2");
@@ -91,6 +86,15 @@ impl Caller {
         define(&self.cluster, [scheduled_task("yearly", "@yearly", "true")]);
         let range = json!({"task": "yearly", "from": "2020-01-01", "to": "2021-06-01"});
         assert_eq!(self.change("RunService.BackfillTask", range)["runs"][1]["scheduledTime"], "2021-01-01T00:00:00Z");
+    }
+
+    fn look_into_runs(&mut self) {
+        let why = self.read("InsightService.ExplainTask", json!({"task": "greet"}));
+        assert_mentions(why["sentences"][0].as_str().unwrap(), &["greet"]);
+        let advice = self.read("InsightService.CheckTasks", json!({"names": ["greet"]}));
+        assert_eq!(advice["findings"][0]["kind"], "FINDING_KIND_NO_TIMEOUT");
+        let durations = self.read("InsightService.GetDurations", json!({"task": "greet"}));
+        assert_eq!(durations["samples"], json!([durations["longest"]]));
     }
 
     fn manage_agents(&mut self) {
@@ -109,6 +113,40 @@ impl Caller {
         assert_eq!((&settings["concurrent"], &settings["enabled"]), (&json!(7), &json!(true)));
         assert_eq!(self.read("ClusterService.GetSettings", json!({})), settings);
     }
+
+    fn manage_access(&mut self) {
+        let token = self.change("AccessService.CreateToken", json!({"name": "reader", "role": "ROLE_VIEWER"}));
+        assert!(token["text"].is_string(), "{token}");
+        let listed = &self.read("AccessService.ListTokens", json!({}))["tokens"][0];
+        assert_eq!((&listed["name"], &listed["text"]), (&json!("reader"), &Value::Null));
+        self.change("AccessService.RevokeToken", json!({"name": "reader"}));
+        assert_eq!(self.read("AccessService.ListAuditEntries", json!({}))["entries"][0]["subject"], "reader");
+    }
+
+    /// Reads a stream until it has shown `expected`. The deadline ends those that would go on for ever.
+    fn stream(&mut self, method: &str, request: Value, expected: &str) {
+        let method = format!("quoron.v1.{method}");
+        wait_for_some(&method, || {
+            let grpcurl = self.cluster.server(&self.cluster.follower()).grpcurl().flags(&["-max-time", "1"]);
+            grpcurl.call(&method, &request).stdout.contains(expected).then_some(())
+        });
+        self.called.insert(method);
+    }
+
+    fn read_streams(&mut self) {
+        self.stream("EventService.WatchEvents", json!({}), "resumeToken");
+        self.stream("BackupService.CreateBackup", json!({}), "totalBytes");
+        self.stream("HandlerService.Serve", json!({"registration": {"handlers": ["tick"]}}), "lease");
+    }
+
+    fn manage_members(&mut self) {
+        let successor = self.cluster.follower();
+        self.change("MemberService.TransferLeadership", json!({"name": successor}));
+        wait_for_some("the new leader", || (self.cluster.leader() == successor).then_some(()));
+        let follower = self.cluster.follower();
+        self.change("MemberService.RemoveServer", json!({"name": follower, "validate_only": true}));
+        assert_eq!(self.read("ClusterService.GetCluster", json!({}))["servers"].as_array().unwrap().len(), 3);
+    }
 }
 
 #[test]
@@ -119,6 +157,9 @@ fn a_follower_describes_and_answers_every_call() {
     caller.manage_runs();
     caller.manage_agents();
     caller.manage_the_cluster();
+    caller.manage_access();
+    caller.read_streams();
+    caller.manage_members();
 
     let grpcurl = caller.cluster.server(&caller.cluster.follower()).grpcurl();
     let offered = BTreeSet::from_iter(grpcurl.methods("quoron."));

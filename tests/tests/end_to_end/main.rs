@@ -11,6 +11,7 @@ mod examples;
 mod failover;
 mod graphs;
 mod grpc;
+mod insight;
 mod journal;
 mod limits;
 mod load;

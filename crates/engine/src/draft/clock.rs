@@ -41,7 +41,11 @@ impl Draft {
         // Fires up to the leap's start really happened, even if the clock came back a little short of it.
         let trusted = now.max(self.state.meta.leaps[place].from_micros);
         self.edit_meta().leaps.truncate(place);
+        self.hasten_notices();
         for id in self.all_tasks() {
+            if self.state.task_state(id).watch.is_some() {
+                self.watch_after(id, trusted, None);
+            }
             self.drop_waiting_fires(id, DropReason::Clock, |run| run.scheduled() > trusted);
             self.void_future_results(id, trusted);
             let retries = self.state.started_runs(id).filter(|(_, run)| run.retry_micros.is_some());

@@ -59,6 +59,7 @@ impl Draft {
         let is_deleted = self.state.tasks[&key.0].record.deleted;
         if !is_deleted {
             self.record_run(key.0, &ended);
+            self.notify_of_run(key.0, ended.run(), live.timed_out);
             if state == RunState::Failed && self.state.tasks[&key.0].task().hold_on_failure {
                 self.edit_task_state(key.0, |state| state.held_by_run = key.1);
             }

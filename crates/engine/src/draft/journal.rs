@@ -48,6 +48,7 @@ impl Draft {
         state.journal_bytes += if earlier.is_some() { 0 } else { bytes };
         state.open_drop = Some(Box::new(OpenDrop { number, fires: Some(fires) }));
         self.put_task_state(id, Some(state));
+        self.notify_of_drop(id, number, &added);
     }
 
     /// Makes a result the run's newest, and moves the one before it to the journal.

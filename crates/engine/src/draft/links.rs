@@ -150,6 +150,7 @@ impl Draft {
                 stale.extend(self.state.children(id).map(|(child, _)| child));
             }
         }
+        self.rearm_deadlines();
     }
 
     /// A new edge may use the parent's result of the present cycle, so the child need not miss a night.

@@ -7,11 +7,13 @@ mod attempts;
 mod branches;
 mod clock;
 mod counters;
+mod deadlines;
 mod endings;
 mod fires;
 mod history;
 mod journal;
 mod links;
+mod notices;
 mod pairing;
 mod recovery;
 mod requests;
@@ -34,9 +36,10 @@ use quoron_proto::internal::{AgentRecord, Change, GraphState, LiveRun, Meta, Out
 use quoron_proto::v1::{AuditEntry, Event, EventKind};
 
 pub(crate) use clock::LEAP;
+pub(crate) use notices::next_notice;
 
 use crate::definition::Definition;
-use crate::state::{Key, RunKey, State, TaskId, replace};
+use crate::state::{Key, OutboxKey, RunKey, State, TaskId, replace};
 use crate::time::Micros;
 
 /// A state being changed. Every request checks first and changes afterwards, so a refusal leaves no trace.
@@ -60,6 +63,11 @@ pub struct Draft {
     pub(crate) reshaped: BTreeSet<TaskId>,
     pub(crate) changed_edges: Vec<(TaskId, TaskId)>,
     pub(crate) learned: Vec<TaskId>,
+    pub(crate) changed_outboxes: BTreeSet<OutboxKey>,
+    /// Tasks whose deadlines the present request may have moved.
+    retimed: BTreeSet<TaskId>,
+    /// A simulation takes the tasks of a cluster as they are, also those whose schedules have run out.
+    pub(crate) takes_spent_schedules: bool,
     /// Who made the present request.
     pub(crate) caller: String,
     events: Vec<Event>,

@@ -92,7 +92,7 @@ impl Draft {
     }
 
     /// Durations follow the recent average. Claims follow a rise at once, and a fall slowly.
-    pub(super) fn learn(&mut self, id: TaskId, used: Usage) {
+    pub(crate) fn learn(&mut self, id: TaskId, used: Usage) {
         self.edit_task_state(id, |state| {
             let old = state.learned.unwrap_or(used);
             let eased = |old: u64, new: u64| new.max(old - old / 8);

@@ -131,7 +131,9 @@ impl Draft {
     ) -> Option<Problem> {
         let schedule = checked.schedule.as_ref()?;
         let unchanged = existing.is_some_and(|id| same_timing(self.state.tasks[&id].task(), &checked.task));
-        let spent = !unchanged && schedule.next_after(date_time(self.now - length(schedule.offset()))).is_none();
+        let spent = !self.takes_spent_schedules
+            && !unchanged
+            && schedule.next_after(date_time(self.now - length(schedule.offset()))).is_none();
         spent.then(|| Problem::new(path() + ".schedule", "never fires: all its times are in the past"))
     }
 
@@ -154,6 +156,7 @@ impl Draft {
         self.put_task_state(id, Some(state));
         self.note_graph_edit(id, None);
         self.note_task_event(EventKind::TaskCreated, id, None);
+        self.note_deadline_edit(id);
         id
     }
 
@@ -176,6 +179,7 @@ impl Draft {
             };
             self.put_task(id, Some(Definition::parsed(record, checked.schedule)));
             self.note_task_event(EventKind::TaskUpdated, id, None);
+            self.note_deadline_edit(id);
             if retimed || old.parents() != self.state.tasks[&id].parents() {
                 self.note_graph_edit(id, Some(&old));
             }
@@ -214,10 +218,18 @@ impl Draft {
         self.reschedule(id, |state| state.inactive = !active);
         let definition = self.state.tasks[&id].clone();
         self.note_task_event(EventKind::TaskUpdated, id, None);
+        self.note_deadline_edit(id);
         // To a task that is switched on, all its edges are new.
         self.note_graph_edit(id, Some(&*definition).filter(|_| !active));
         if !active {
             self.drop_waiting_fires(id, DropReason::Inactive, |_| true);
+        }
+    }
+
+    /// For a simulation: no fire comes any more, while all that waits goes on.
+    pub(crate) fn end_schedules(&mut self) {
+        for (_, id) in self.state.due.clone() {
+            self.edit_task_state(id, |state| state.due_micros = None);
         }
     }
 
@@ -250,7 +262,7 @@ impl Draft {
             let mut definition = Definition::clone(&old);
             definition.record.deleted = true;
             self.put_task(id, Some(definition));
-            self.reschedule(id, |state| state.inactive = true);
+            self.reschedule(id, |state| (state.inactive, state.watch) = (true, None));
             running.into_iter().for_each(|key| self.stop_run(key, RunState::Cancelled, "its task was deleted"));
         }
         if had_records {

@@ -46,6 +46,10 @@ impl Presences {
         self.by_name.get(name).filter(|presence| presence.leased)?.link
     }
 
+    pub fn is_open(&self, link: LinkId) -> bool {
+        self.by_link.contains_key(&link)
+    }
+
     pub fn link(&self, name: &str) -> Option<LinkId> {
         self.by_name.get(name)?.link
     }
@@ -177,7 +181,7 @@ impl Engine {
     /// Agents with ever new names, as containers have, must not fill the list.
     fn forget_silent_agents(&mut self) {
         // Looking costs all agents, so a crowd that arrives together pays for it once.
-        if std::mem::replace(&mut self.agents.last_look, Some(self.now.monotonic)) == Some(self.now.monotonic) {
+        if self.agents.last_look.replace(self.now.monotonic) == Some(self.now.monotonic) {
             return;
         }
         for (name, agent) in self.state().agents.clone() {

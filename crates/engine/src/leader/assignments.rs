@@ -3,7 +3,6 @@
 use quoron_proto::agent::Assignment;
 use quoron_proto::agent::attach_response::Message;
 use quoron_proto::v1::Overlap;
-use quoron_schedule::Zone;
 
 use super::{Engine, LinkId};
 use crate::state::{Live, RunKey};
@@ -19,8 +18,7 @@ impl Engine {
         let task_state = state.task_state(key.0);
         // Runs that may execute side by side must not take each other for leftovers.
         let lock_number = if definition.task().overlap() == Overlap::Allow { key.1 } else { 0 };
-        let zone =
-            definition.own_zone().or_else(|| Zone::named(&state.graph_state(key.0).zone).ok()).unwrap_or_default();
+        let zone = definition.own_zone().unwrap_or_else(|| state.zone(key.0));
         let assignment = Assignment {
             fence: attempt.fence,
             task: Some(definition.task().clone()),

@@ -3,6 +3,7 @@
 mod agents;
 mod alarms;
 mod assignments;
+mod deliveries;
 mod dispatch;
 mod graph;
 mod leases;
@@ -71,6 +72,7 @@ pub struct Engine {
     /// By task, on the wall clock: the next retry or start deadline.
     wakeups: alarms::Alarms,
     graph: graph::Graph,
+    deliveries: deliveries::Deliveries,
     queue: queue::Queue,
     /// By task: the newest fence at the time when its waiting run first found no room.
     passed_over: HashMap<TaskId, u64>,
@@ -100,6 +102,7 @@ impl Engine {
             overdue: alarms::Alarms::default(),
             wakeups: alarms::Alarms::default(),
             graph: graph::Graph::default(),
+            deliveries: deliveries::Deliveries::default(),
             queue: queue::Queue::default(),
             passed_over: HashMap::new(),
             sweep: timers::Sweep::default(),
@@ -109,6 +112,7 @@ impl Engine {
             engine.draft.edit_meta().sweep_micros = now.wall;
         }
         engine.touch_live_tasks();
+        engine.draft.changed_outboxes = engine.draft.state.outboxes.keys().copied().collect();
         engine.await_unknown_runs();
         engine.notice_outage();
         engine.draft.adopt_zone_data(&engine.term.zone_data_version);
@@ -127,6 +131,8 @@ impl Engine {
         self.expire_leases();
         self.take_fires();
         self.dispatch();
+        self.look_at_deadlines();
+        self.deliver_notices();
         self.send_stops();
         self.sweep_journals();
         let events = self.draft.write_history();

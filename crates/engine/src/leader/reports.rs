@@ -9,6 +9,9 @@ impl Engine {
     /// A report under an old fence, or one that was taken before, is acknowledged and changes nothing.
     pub(super) fn report(&mut self, agent: &str, link: LinkId, report: Report) {
         let (fence, result) = (report.fence, report.result.unwrap_or_default());
+        if self.end_delivery(link, fence, &result) {
+            return;
+        }
         let step = result.step;
         let held = |engine: &Self| {
             let key = *engine.state().attempts.get(&fence)?;

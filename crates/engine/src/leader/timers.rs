@@ -39,10 +39,11 @@ impl Engine {
 
     /// How long after the last round something falls due. A virtual clock can jump straight there.
     pub fn next_timer(&self) -> Option<Micros> {
-        let on_wall = [self.next_fire(), self.wakeups.first(), self.next_sweep()]
-            .into_iter()
-            .flatten()
-            .map(|time| time - self.now.wall);
+        let on_wall =
+            [self.next_fire(), self.wakeups.first(), self.next_look(), self.next_delivery(), self.next_sweep()]
+                .into_iter()
+                .flatten()
+                .map(|time| time - self.now.wall);
         let on_monotonic = [self.next_expiry(), self.gathering_until()].into_iter().flatten();
         on_wall.chain(on_monotonic.map(|time| time - self.now.monotonic)).min()
     }
@@ -69,6 +70,20 @@ impl Engine {
             if self.draft.changed_rows() > enough {
                 break;
             }
+        }
+    }
+
+    fn next_look(&self) -> Option<Micros> {
+        self.state().watches.get_min().map(|(time, _)| *time)
+    }
+
+    /// Deadlines pass during a pause too, and that is when someone needs to be told.
+    pub(super) fn look_at_deadlines(&mut self) {
+        for _ in 0..TASKS_PER_ROUND {
+            let Some((_, id)) = self.state().watches.get_min().filter(|(time, _)| *time <= self.now.wall) else {
+                return;
+            };
+            self.draft.look_at_deadline(*id);
         }
     }
 

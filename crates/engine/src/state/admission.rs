@@ -55,6 +55,11 @@ impl State {
         })
     }
 
+    /// The run that one which waits for its turn comes after.
+    pub(crate) fn run_ahead(&self, key: RunKey) -> Option<RunKey> {
+        self.started_runs(key.0).chain(self.live_runs(key.0)).map(|(other, _)| other).find(|other| *other != key)
+    }
+
     pub(crate) fn concurrent(&self) -> usize {
         self.resolved_settings().concurrent as usize
     }

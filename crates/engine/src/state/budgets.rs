@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use quoron_proto::agent::Profile;
 use quoron_proto::internal::Attempt;
 use quoron_proto::quantity::{self, AUTO, CPU, ONE};
+use quoron_proto::v1::Task;
 
-use super::{Needs, RunKey, State, replace};
+use super::{Needs, State, TaskId, replace};
 
 /// Thousandths by resource.
 pub(crate) type Amounts = BTreeMap<String, u64>;
@@ -35,11 +36,11 @@ impl Claim {
 }
 
 impl State {
-    pub(crate) fn claim(&self, key: RunKey, needs: &Needs) -> Claim {
+    pub(crate) fn claim(&self, id: TaskId, task: &Task, needs: &Needs) -> Claim {
         let mut claim = Claim::default();
-        for (name, text) in &self.definition_of(key).task().resources {
+        for (name, text) in &task.resources {
             let amount =
-                if text == AUTO { self.learned_claim(key, name, needs) } else { quantity::parse(text).unwrap_or(0) };
+                if text == AUTO { self.learned_claim(id, name, needs) } else { quantity::parse(text).unwrap_or(0) };
             let amounts = if self.resources.pools.contains_key(name) { &mut claim.pools } else { &mut claim.agent };
             amounts.extend((amount > 0).then(|| (name.clone(), amount)));
         }
@@ -47,8 +48,8 @@ impl State {
     }
 
     /// What earlier runs used, but never so much that some able agent could not take it. The first run claims a core.
-    fn learned_claim(&self, key: RunKey, resource: &str, needs: &Needs) -> u64 {
-        let learned = self.task_state(key.0).learned;
+    fn learned_claim(&self, id: TaskId, resource: &str, needs: &Needs) -> u64 {
+        let learned = self.task_state(id).learned;
         let amount = match resource {
             CPU => learned.map_or(ONE, |usage| usage.millicores.max(1).next_multiple_of(CPU_STEP)),
             _ => learned.map_or(0, |usage| usage.memory_bytes.min(1 << 50) * ONE).next_multiple_of(MEMORY_STEP),

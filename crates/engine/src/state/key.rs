@@ -7,6 +7,8 @@ use bytes::{BufMut, Bytes};
 pub(crate) type TaskId = u64;
 /// A task and a run number.
 pub(crate) type RunKey = (TaskId, u64);
+/// A task and a place in its `notify`.
+pub(crate) type OutboxKey = (TaskId, u64);
 
 /// A row that every server keeps in memory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,7 @@ pub(crate) enum Key {
     Token(String),
     /// Present from a restore until the first leader has acted on it.
     Recovery,
+    Outbox(OutboxKey),
 }
 
 /// A table that stays on disk.
@@ -71,6 +74,7 @@ impl Key {
             Self::Mendable((id, number)) => numeric(12, &[*id, *number]),
             Self::Token(name) => textual(13, name),
             Self::Recovery => numeric(14, &[]),
+            Self::Outbox((id, place)) => numeric(15, &[*id, *place]),
         }
     }
 
@@ -93,6 +97,7 @@ impl Key {
             12 => Self::Mendable((number(0)?, number(1)?)),
             13 => Self::Token(text()?),
             14 => Self::Recovery,
+            15 => Self::Outbox((number(0)?, number(1)?)),
             _ => return None,
         })
     }

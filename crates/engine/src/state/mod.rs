@@ -5,6 +5,7 @@ mod admission;
 mod budgets;
 mod codec;
 mod edges;
+mod forecast;
 mod key;
 mod lookup;
 mod placement;
@@ -12,12 +13,13 @@ mod placement;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Outcome, Receipt, Resources, TaskState, TokenRecord};
+use quoron_proto::internal::{AgentRecord, LiveRun, Meta, Outbox, Outcome, Receipt, Resources, TaskState, TokenRecord};
 use quoron_proto::v1::Settings;
 
 pub(crate) use budgets::{Amounts, CLUSTER, Claim};
 pub use codec::{Corrupt, recovery_mark};
-pub(crate) use key::{Cold, Key, RunKey, TaskId};
+pub(crate) use forecast::Deadline;
+pub(crate) use key::{Cold, Key, OutboxKey, RunKey, TaskId};
 pub(crate) use lookup::Live;
 pub(crate) use placement::{Needs, working};
 
@@ -42,6 +44,7 @@ pub struct State {
     /// Runs that failed upstream, as they were before that.
     pub(crate) mendable: OrdMap<RunKey, Arc<LiveRun>>,
     pub(crate) tokens: OrdMap<String, Arc<TokenRecord>>,
+    pub(crate) outboxes: OrdMap<OutboxKey, Arc<Outbox>>,
     pub(crate) is_recovering: bool,
 
     /// Not a row: the prefix to which the present caller is confined.
@@ -51,6 +54,8 @@ pub struct State {
     /// Deleted tasks whose runs have not stopped yet.
     pub(crate) leaving: OrdMap<Arc<str>, TaskId>,
     pub(crate) due: OrdSet<(Micros, TaskId)>,
+    /// When each deadline is next looked at.
+    pub(crate) watches: OrdSet<(Micros, TaskId)>,
     /// Runs that have had an attempt.
     pub(crate) started: OrdSet<RunKey>,
     /// Runs that an agent has now, by fence.
@@ -113,6 +118,8 @@ impl State {
         let due = |state: Option<&TaskState>| Some((state.filter(|state| !state.paused)?.due_micros?, id));
         let bytes = |state: Option<&TaskState>| state.map_or(0, |state| state.journal_bytes);
         move_entry(&mut self.due, due(old.as_deref()), due(new.as_deref()));
+        let look = |state: Option<&TaskState>| Some((state?.watch.as_ref()?.look_micros, id));
+        move_entry(&mut self.watches, look(old.as_deref()), look(new.as_deref()));
         self.journal_bytes = self.journal_bytes + bytes(new.as_deref()) - bytes(old.as_deref());
     }
 

@@ -72,7 +72,11 @@ impl State {
         let run = &self.runs[&key];
         let host = run.cleanup.as_ref().map_or(&run.files_host, |cleanup| &cleanup.host).clone();
         let needs = Needs { host, ..Needs::of(self.definition_of(key).task(), run.may_use_dedicated) };
-        let claim = if run.cleanup.is_some() { Claim::default() } else { self.claim(key, &needs) };
+        let claim = if run.cleanup.is_some() {
+            Claim::default()
+        } else {
+            self.claim(key.0, self.definition_of(key).task(), &needs)
+        };
         let learned = self.task_state(key.0).learned.filter(|_| !claim.is_empty());
         Needs { claim, length_class: learned.and_then(|usage| usage.length_micros.checked_ilog2()), ..needs }
     }

@@ -5,18 +5,19 @@ use std::mem::take;
 
 use prost::Message;
 use quoron_proto::quantity::{self, AUTO, CPU, MEMORY, ONE};
-use quoron_proto::v1::{CatchUp, Changes, OnLost, Overlap, Task};
+use quoron_proto::v1::{CatchUp, Changes, OnLost, Overlap, Task, Trigger};
 use quoron_schedule::Schedule;
 use quoron_template::BUILT_IN;
 
 use super::{Checked, Report, is_label_text, is_variable_name, is_word_char, step};
 use crate::definition::parse_schedule;
 use crate::limits::{
-    MAX_CLAIMS, MAX_DESCRIPTION_BYTES, MAX_DURATION, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_PARAMS,
-    MAX_PARENTS, MAX_QUEUED, MAX_REPEATS, MAX_RETRIES, MAX_STEPS, MAX_TASK_BYTES,
+    MAX_CLAIMS, MAX_DESCRIPTION_BYTES, MAX_DURATION, MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_CHARS, MAX_NOTIFY_TARGETS,
+    MAX_PARAMS, MAX_PARENTS, MAX_QUEUED, MAX_REPEATS, MAX_RETRIES, MAX_STEPS, MAX_TASK_BYTES,
 };
-use crate::policy::Policy;
+use crate::policy::{Policy, delivery_task};
 use crate::refusal::{quoted, shortened};
+use crate::state::Deadline;
 use crate::time::{MILLISECOND, span};
 
 pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
@@ -29,6 +30,7 @@ pub(super) fn check(mut task: Task, report: &mut Report) -> Checked {
     policies(&task, report);
     parents(&task, report);
     claims(&task, report);
+    alarms(&task, report);
     let schedule = timing(&task, report);
     if task.steps.is_empty() {
         report.add("steps", "the step list is empty; a task needs at least one step");
@@ -153,6 +155,33 @@ fn claims(task: &Task, report: &mut Report) {
             },
         };
         report.add(&format!("resources.{}", shortened(name, MAX_NAME_CHARS)), problem);
+    }
+}
+
+fn alarms(task: &Task, report: &mut Report) {
+    if !task.deadline.is_empty() {
+        if Deadline::parse(&task.deadline).is_none() {
+            report.add("deadline", "must be a time of day such as 06:00, or a time after the fire such as 2h");
+        } else if task.schedule.is_empty() && task.after.is_empty() {
+            report.add("deadline", "has no effect without a `schedule` or `after`");
+        }
+    }
+    if !report.at_most("notify", task.notify.len(), MAX_NOTIFY_TARGETS, "targets") {
+        return;
+    }
+    for (index, target) in task.notify.iter().enumerate() {
+        let field = format!("notify[{index}]");
+        if [&target.webhook, &target.slack, &target.command].iter().filter(|text| !text.is_empty()).count() != 1 {
+            report.add(&field, "needs exactly one of `webhook`, `slack` and `command`");
+            continue;
+        }
+        if !target.on.iter().all(|trigger| Trigger::try_from(*trigger).is_ok_and(|known| known != Trigger::Unspecified))
+        {
+            report.add(&format!("{field}.on"), "has a value that is not one of the known ones");
+        }
+        let (delivery, mut found) = (delivery_task(&task.name, target), Vec::new());
+        step::check(&delivery.steps[0], &delivery, &mut Report { path: &String::new, problems: &mut found });
+        found.into_iter().for_each(|problem| report.add(&field, problem.message));
     }
 }
 

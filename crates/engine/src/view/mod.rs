@@ -18,6 +18,9 @@ use quoron_proto::v1::{Cluster, Settings};
 pub use gauges::Gauges;
 pub(crate) use runs::fill_in;
 pub use runs::{EndedRun, RunHandle};
+pub(crate) use words::{
+    drop_reason_words, dropped_words, executing_words, hopeless_words, task_waiting, waiting_words,
+};
 
 use crate::limits::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_REPLY_BYTES};
 use crate::refusal::{Reason, Refusal};
@@ -28,7 +31,7 @@ pub trait Journal {
     fn scan(&self, keys: Range<&[u8]>, reverse: bool, limit: usize) -> io::Result<Vec<(Bytes, Bytes)>>;
 }
 
-fn read<M: Message + Default>(
+pub(crate) fn read<M: Message + Default>(
     journal: &dyn Journal,
     keys: Range<Bytes>,
     reverse: bool,
@@ -41,9 +44,9 @@ fn read<M: Message + Default>(
     rows.into_iter().map(|(_, value)| M::decode(value).map_err(|error| failed(&error))).collect()
 }
 
-const NAME_TOKEN_PREFIX: &str = "from:";
+pub(crate) const NAME_TOKEN_PREFIX: &str = "from:";
 
-fn first_name(page_token: &str) -> Result<&str, Refusal> {
+pub(crate) fn first_name(page_token: &str) -> Result<&str, Refusal> {
     if page_token.is_empty() { Ok("") } else { page_token.strip_prefix(NAME_TOKEN_PREFIX).ok_or_else(bad_page_token) }
 }
 
@@ -63,7 +66,7 @@ fn page_by_name<'a, M: Message>(
     Ok((page, String::new()))
 }
 
-fn page_size(asked: i32) -> Result<usize, Refusal> {
+pub(crate) fn page_size(asked: i32) -> Result<usize, Refusal> {
     match usize::try_from(asked) {
         Ok(0) => Ok(DEFAULT_PAGE_SIZE),
         Ok(size) => Ok(size.min(MAX_PAGE_SIZE)),

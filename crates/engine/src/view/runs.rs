@@ -45,7 +45,7 @@ pub(crate) fn fill_in(run: &mut Run, task: &str) {
         result.id = format!("{task}.{}.{}", run.number, result.step);
     }
     if let Some(fires) = &run.dropped {
-        run.message = words::dropped(fires);
+        run.message = words::dropped_words(fires);
     }
 }
 
@@ -167,7 +167,7 @@ impl State {
         let mut record = Run { omitted_steps: live.older_results, ..live.run().clone() };
         match &live.attempt {
             Some(attempt) => {
-                record.message = words::executing(live);
+                record.message = words::executing_words(live);
                 record.steps.push(StepResult {
                     step: live.next_step,
                     attempt: record.attempts,
@@ -182,7 +182,7 @@ impl State {
             None => {
                 record.retry_time = live.retry_micros.map(stamp);
                 record.set_wait_reason(self.wait_reason(key));
-                record.message = words::waiting(self, key, record.wait_reason());
+                record.message = words::waiting_words(self, key, record.wait_reason());
             }
         }
         record

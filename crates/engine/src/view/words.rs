@@ -7,8 +7,8 @@ use quoron_proto::v1::{DropReason, DroppedFires, RunState, WaitReason};
 use crate::refusal::listed;
 use crate::state::{Amounts, CLUSTER, Live, Needs, RunKey, State, TaskId};
 
-pub(super) fn dropped(fires: &DroppedFires) -> String {
-    let why = match fires.reason() {
+pub(crate) fn drop_reason_words(reason: DropReason) -> &'static str {
+    match reason {
         DropReason::Coalesced => "coalesced into a later run, as the task was still busy",
         DropReason::Missed | DropReason::Unspecified => "missed during an outage or a pause",
         DropReason::Inactive => "dropped when the task was deactivated",
@@ -19,11 +19,15 @@ pub(super) fn dropped(fires: &DroppedFires) -> String {
         DropReason::Unpaired => "dropped, as the parents had no results for that cycle",
         DropReason::Uncertain => "uncertain: the cluster was restored from an earlier state, and may have run them",
         DropReason::Clock => "withdrawn when a clock that had run ahead was corrected",
-    };
+    }
+}
+
+pub(crate) fn dropped_words(fires: &DroppedFires) -> String {
+    let why = drop_reason_words(fires.reason());
     format!("{} {} {why}", fires.count, if fires.count == 1 { "fire" } else { "fires" })
 }
 
-pub(super) fn executing(run: &LiveRun) -> String {
+pub(crate) fn executing_words(run: &LiveRun) -> String {
     match (&run.attempt, &run.cleanup, &run.stop) {
         (Some(attempt), ..) if run.run().state() == RunState::Unknown => {
             format!("agent {} is silent and may still be executing it; `cancel --force` gives it up", attempt.agent)
@@ -34,25 +38,21 @@ pub(super) fn executing(run: &LiveRun) -> String {
     }
 }
 
-pub(super) fn waiting(state: &State, key: RunKey, reason: WaitReason) -> String {
+pub(crate) fn waiting_words(state: &State, key: RunKey, reason: WaitReason) -> String {
     let settings = state.resolved_settings();
     match reason {
         WaitReason::Unspecified => String::new(),
-        WaitReason::Overlap => {
-            let ahead = state.started_runs(key.0).chain(state.live_runs(key.0)).find(|(other, _)| *other != key);
-            format!("waits for run {} to end", ahead.map_or(0, |(other, _)| other.1))
-        }
+        WaitReason::Overlap => format!("waits for run {} to end", state.run_ahead(key).map_or(0, |ahead| ahead.1)),
         WaitReason::Concurrency => {
             format!("waits for one of the cluster's {} places (`scheduler.concurrent`)", settings.concurrent)
         }
-        WaitReason::Agent => format!("waits for an agent{}", needed(state, &state.needs(key))),
+        WaitReason::Agent | WaitReason::ClaimTooLarge => hopeless_words(state, &state.needs(key), reason),
         WaitReason::Parents => {
             let is_busy = |parent: &TaskId| state.task_state(*parent).live_runs > 0;
             format!("waits for {}", names(state, state.parents(key.0).map(|(parent, _)| parent).filter(is_busy)))
         }
         WaitReason::Descendants => "waits until its descendants are through with its last result".to_owned(),
         WaitReason::Resources => short_of_room(state, &state.needs(key)),
-        WaitReason::ClaimTooLarge => too_large(state, &state.needs(key)),
         WaitReason::Retry => retrying(&state.runs[&key]),
         WaitReason::Held => {
             let failed = state.task_state(key.0).held_by_run;
@@ -65,9 +65,9 @@ pub(super) fn waiting(state: &State, key: RunKey, reason: WaitReason) -> String 
 }
 
 /// What a task's next run waits for or, before there is one, what its results wait for.
-pub(super) fn task_waiting(state: &State, id: TaskId) -> String {
+pub(crate) fn task_waiting(state: &State, id: TaskId) -> String {
     if let Some((key, _)) = state.live_runs(id).find(|(_, run)| run.attempt.is_none()) {
-        return waiting(state, key, state.wait_reason(key));
+        return waiting_words(state, key, state.wait_reason(key));
     }
     let graph = state.graph_state(id);
     if graph.paired_micros.is_some() {
@@ -78,6 +78,14 @@ pub(super) fn task_waiting(state: &State, id: TaskId) -> String {
         (None, _) => String::new(),
         (Some(_), Some(_)) => format!("waits for {}", names(state, lacking)),
         (Some(_), None) => "has its parents' results, and waits for its own schedule".to_owned(),
+    }
+}
+
+pub(crate) fn hopeless_words(state: &State, needs: &Needs, reason: WaitReason) -> String {
+    if reason == WaitReason::Agent {
+        format!("waits for an agent{}", needed(state, needs))
+    } else {
+        too_large(state, needs)
     }
 }
 

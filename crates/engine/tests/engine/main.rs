@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod check;
 mod clock;
 mod fires;
 mod graph_edits;
@@ -11,13 +12,17 @@ mod graph_stories;
 mod history;
 mod journal;
 mod limits;
+mod notify;
 mod overlap;
+mod packing;
 mod placement;
 mod properties;
 mod recovery;
 mod requests;
 mod resources;
 mod retries;
+mod simulation;
 mod tasks;
 mod validation;
+mod why;
 mod world;

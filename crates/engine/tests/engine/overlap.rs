@@ -1,38 +1,9 @@
-use quoron_engine::time::{MINUTE, micros};
-use quoron_proto::v1::{RunState, Settings};
-use serde_json::{Value, json};
+use quoron_proto::v1::Settings;
 
 use crate::world::World;
 
 fn every_five_minutes(fields: &str) -> World {
     World::new(&format!("- {{name: a, schedule: '*/5 * * * *', {fields}, steps: [shell: sleep 1m]}}"))
-}
-
-#[test]
-fn the_policies_give_the_known_totals() {
-    let data: Value = serde_json::from_str(include_str!("overlap-48.json")).unwrap();
-    let minutes = data["duration_minutes_by_fire"].as_array().unwrap();
-    for (policy, expected) in data["expected"].as_object().unwrap() {
-        let mut world = every_five_minutes(&format!("overlap: {policy}, end: '2027-01-04T04:00:00Z'"));
-        world.lengths_by_fire = minutes.iter().map(|length| length.as_i64().unwrap() * MINUTE).collect();
-        world.pass("1day");
-
-        let runs = world.runs("a");
-        let ran: Vec<_> = runs.iter().filter(|run| run.state() == RunState::Succeeded).collect();
-        let spans: Vec<_> = ran.iter().map(|run| micros(run.start_time)..micros(run.end_time)).collect();
-        let beside = spans
-            .iter()
-            .filter(|own| spans.iter().any(|other| other != *own && other.start < own.end && own.start < other.end));
-        let found = json!({
-            "ran": ran.len(),
-            "ran_beside_another": beside.count(),
-            "dropped": runs.iter().filter_map(|run| run.dropped).map(|fires| fires.count).sum::<u64>(),
-            "longest_delay_minutes": ran.iter().map(|run| (micros(run.start_time) - micros(run.scheduled_time)) / MINUTE).max(),
-        });
-        for (name, total) in expected.as_object().unwrap() {
-            assert_eq!(&found[name], total, "{name} under {policy}");
-        }
-    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::targets::not_blank;
 const PAGE_SIZE: i32 = 1000;
 const DRAIN_POLL: Duration = Duration::from_millis(200);
 
-async fn all_agents(client: &Client, selector: String) -> Result<Vec<Agent>> {
+pub async fn all_agents(client: &Client, selector: String) -> Result<Vec<Agent>> {
     let mut request = ListAgentsRequest { page_size: PAGE_SIZE, selector, ..Default::default() };
     let mut agents = Vec::new();
     loop {

@@ -9,6 +9,7 @@ mod cluster;
 mod control;
 mod events;
 mod graph;
+mod insight;
 mod journal;
 mod logs;
 mod next;
@@ -16,6 +17,7 @@ mod print;
 mod resources;
 mod serve;
 mod session;
+mod simulate;
 mod start;
 mod targets;
 mod tasks;
@@ -90,6 +92,14 @@ enum Command {
     Logs(logs::Logs),
     /// Remove old records from journals
     Truncate(journal::Truncate),
+    /// Say why a task is not running, or what became of a past fire
+    Why(insight::Why),
+    /// Look for tasks that overlap, could hang, or cannot run
+    Check(insight::Check),
+    /// Try tasks on a virtual clock; with --file, needs no server
+    Simulate(simulate::Simulate),
+    /// Print the JSON Schema of task files, for editors
+    Schema,
     /// List the agents, which execute steps
     Agents(agents::Agents),
     /// Stop giving an agent new runs
@@ -154,6 +164,10 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Retry(command) => block_on(command.execute(session)),
         Command::Backfill(command) => block_on(command.execute(session)),
         Command::Agents(command) => block_on(command.execute(session)),
+        Command::Why(command) => block_on(command.execute(session)),
+        Command::Check(command) => block_on(command.execute(session)),
+        Command::Simulate(command) => block_on(command.execute(session)),
+        Command::Schema => print::json(&quoron_taskfile::schema()),
         Command::Drain(command) => block_on(command.execute(session)),
         Command::Cancel(command) => block_on(command.execute(session)),
         Command::Pause(command) => block_on(command.pause(session)),

@@ -7,8 +7,8 @@ use clap::Args;
 use quoron_client::Client;
 use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::{
-    ApplyTasksRequest, Budget, ChangeTasksRequest, Counts, GetTaskRequest, ListPoolsRequest, ListTasksRequest, Task,
-    TaskAction, TaskStatus,
+    ApplyTasksRequest, Budget, ChangeTasksRequest, Counts, GetDurationsRequest, GetTaskRequest, ListPoolsRequest,
+    ListTasksRequest, Task, TaskAction, TaskStatus,
 };
 
 use super::journal::outcomes;
@@ -122,7 +122,8 @@ pub struct Show {
 
 impl Show {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        let mut task = session.client()?.get_task(GetTaskRequest { name: self.task }).await?;
+        let client = session.client()?;
+        let mut task = client.get_task(GetTaskRequest { name: self.task }).await?;
         if session.json() {
             return print::message(&task);
         }
@@ -146,6 +147,14 @@ impl Show {
         }
         facts.fact("Last success", time::full(status.last_success_time));
         facts.fact("Outcomes", outcomes(status.counts.unwrap_or_default()));
+        let recent = client.get_durations(GetDurationsRequest { task: task.name.clone() }).await?;
+        if !recent.samples.is_empty() {
+            let [median, p95] = [recent.median, recent.p95].map(time::span);
+            facts.fact(
+                "Durations",
+                format!("median {median}, p95 {p95}, of the last {}", print::count(recent.samples.len() as u64, "run")),
+            );
+        }
         facts.fact("Longest run", time::span(status.longest_duration));
         facts.fact("Created", time::full(status.create_time));
         facts.fact("Updated", time::full(status.update_time));

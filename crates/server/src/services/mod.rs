@@ -6,6 +6,7 @@ mod backup;
 mod cluster;
 mod envelope;
 mod events;
+mod insights;
 mod members;
 mod output;
 mod peers;
@@ -24,6 +25,7 @@ use quoron_proto::v1::agent_service_server::AgentServiceServer;
 use quoron_proto::v1::backup_service_server::BackupServiceServer;
 use quoron_proto::v1::cluster_service_server::ClusterServiceServer;
 use quoron_proto::v1::event_service_server::EventServiceServer;
+use quoron_proto::v1::insight_service_server::InsightServiceServer;
 use quoron_proto::v1::member_service_server::MemberServiceServer;
 use quoron_proto::v1::run_service_server::RunServiceServer;
 use quoron_proto::v1::task_service_server::TaskServiceServer;
@@ -62,6 +64,7 @@ pub fn routes(core: &Arc<Core>, local: Routes) -> Routes {
         .add_service(BackupServiceServer::new(backup::Backups::new(core.clone())))
         .add_service(MemberServiceServer::new(api.clone()))
         .add_service(EventServiceServer::new(api.clone()))
+        .add_service(InsightServiceServer::new(api.clone()))
         .add_service(AgentServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api.clone()))
         .add_service(LinkServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use quoron_engine::time::{MINUTE, Micros, Now, micros};
+use quoron_engine::time::{Micros, Now};
 use quoron_engine::view::Journal;
 use quoron_engine::{Engine, Order, State, Term};
 use quoron_proto::agent::attach_request::Message as Said;
@@ -63,8 +63,6 @@ pub struct World {
     pub starts: Vec<Start>,
     pub rejections: Vec<String>,
     pub writes: usize,
-    /// If set, how long the run of each fire takes, for fires five minutes apart.
-    pub lengths_by_fire: Vec<Micros>,
     /// Called after every round.
     pub invariant: Option<fn(&World)>,
     plans: BTreeMap<String, VecDeque<Act>>,
@@ -97,7 +95,6 @@ impl World {
             starts: Vec::new(),
             rejections: Vec::new(),
             writes: 0,
-            lengths_by_fire: Vec::new(),
             invariant: None,
             plans: BTreeMap::new(),
             inbox: Vec::new(),
@@ -278,9 +275,7 @@ impl World {
             let step = &task.steps[held.step as usize - 1];
             let act = planned
                 .unwrap_or_else(|| Act::parse(if held.assignment.cleanup { &step.on_stop } else { &step.shell }));
-            let fire = (micros(held.assignment.scheduled_time) - time(START)) / (5 * MINUTE) - 1;
-            let length = *self.lengths_by_fire.get(fire as usize).unwrap_or(&act.length);
-            held.executing = Some((self.now.monotonic + length, Act { length, ..act }));
+            held.executing = Some((self.now.monotonic + act.length, act));
             let (agent, assignment) = (agent.profile.name.clone(), held.assignment.clone());
             self.starts.push(Start { wall: self.now.wall, agent, step: held.step, assignment });
         }
