@@ -8,7 +8,9 @@ use quoron_proto::v1::agent_service_client::AgentServiceClient;
 use quoron_proto::v1::cluster_service_client::ClusterServiceClient;
 use quoron_proto::v1::insight_service_client::InsightServiceClient;
 use quoron_proto::v1::member_service_client::MemberServiceClient;
+use quoron_proto::v1::overview_service_client::OverviewServiceClient;
 use quoron_proto::v1::run_service_client::RunServiceClient;
+use quoron_proto::v1::session_service_client::SessionServiceClient;
 use quoron_proto::v1::task_service_client::TaskServiceClient;
 use quoron_proto::{MAX_REQUEST_BYTES, v1};
 
@@ -88,6 +90,17 @@ calls! {
         read explain_task(ExplainTaskRequest) -> v1::ExplainTaskResponse;
         read check_tasks(CheckTasksRequest) -> v1::CheckTasksResponse;
         read get_durations(GetDurationsRequest) -> v1::Durations;
+    }
+    OverviewServiceClient {
+        read get_overview(GetOverviewRequest) -> v1::Overview;
+        read get_graph(GetGraphRequest) -> v1::Graph;
+        read get_day(GetDayRequest) -> v1::Day;
+    }
+    SessionServiceClient {
+        write create_sign_in_code(CreateSignInCodeRequest) -> v1::Token;
+        write start_session(StartSessionRequest) -> v1::Token;
+        write end_session(EndSessionRequest) -> ();
+        read get_caller(GetCallerRequest) -> v1::Token;
     }
     AgentServiceClient {
         read list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;

@@ -34,6 +34,13 @@ impl Target {
         }
     }
 
+    /// Where a browser finds this server. `None` for a socket.
+    pub fn origin(&self, encryption: &Encryption) -> Option<String> {
+        let (Self::Bare(address) | Self::Http(address) | Self::Https(address)) = self else { return None };
+        let is_https = matches!(self.security(encryption), Some(Security::Tls(_)));
+        Some(format!("{}://{address}", if is_https { "https" } else { "http" }))
+    }
+
     pub(crate) fn uri(&self) -> String {
         match self {
             Self::Bare(address) | Self::Http(address) | Self::Https(address) => format!("http://{address}"),

@@ -2,7 +2,7 @@
 
 pub use quoron_proto::names::{MAX_LABEL_BYTES, MAX_LABELS};
 
-use crate::time::{DAY, HOUR, Micros};
+use crate::time::{DAY, HOUR, MINUTE, Micros};
 
 pub const MAX_TASKS: usize = 2_000_000;
 pub const MAX_TASKS_PER_APPLY: usize = 100_000;
@@ -50,7 +50,12 @@ pub const SUMMARY_DAYS: u32 = 400;
 pub const SILENT_AGENT_LIFETIME: Micros = DAY;
 
 /// Their list fits one reply.
-pub const MAX_TOKENS: usize = 3000;
+pub const MAX_TOKENS: usize = 2000;
+/// Sign-in codes count as sessions. Beyond its own limit, a token loses its oldest.
+pub const MAX_SESSIONS: usize = 1000;
+pub const MAX_SESSIONS_PER_OWNER: usize = 100;
+pub const SESSION_LIFETIME: Micros = 12 * HOUR;
+pub const SIGN_IN_CODE_LIFETIME: Micros = 10 * MINUTE;
 pub const KEPT_EVENTS: u64 = 200_000;
 pub const KEPT_AUDIT_ENTRIES: u64 = 200_000;
 
@@ -63,5 +68,6 @@ pub const DEFAULT_PAGE_SIZE: usize = 100;
 pub const MAX_PAGE_SIZE: usize = 1000;
 /// gRPC clients refuse more than 4 MiB by default.
 pub const MAX_REPLY_BYTES: usize = 3584 << 10;
+pub const MAX_GRAPH_TASKS: usize = 1000;
 pub const MAX_AFFECTED_PER_REPLY: usize = 1000;
 pub const MAX_NAMES_PER_REPLY: usize = 10_000;

@@ -9,6 +9,7 @@ use quoron_agent::{Agent, Connector, Link};
 use quoron_client::Client;
 use quoron_proto::v1::ApplyTasksRequest;
 use quoron_server::{RaftConfig, Server};
+use quoron_web::Console;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
@@ -50,14 +51,17 @@ impl Node {
             }
             false => None,
         };
+        let console = Console::new(config.server.tls.is_some());
+        let handlers = quoron_agent::handler_service(agent.as_ref().map(Agent::handlers));
         let server = quoron_server::Config {
             raft: raft_config(config, address, &secret),
             settings: config.scheduler,
             agent_resources: config.agent.resources.keys().cloned().collect(),
             other_secrets: config.extra_secret.iter().map(|secret| secret.expose().to_owned()).collect(),
-            routes: quoron_agent::handler_service(agent.as_ref().map(Agent::handlers)),
+            routes: handlers.into_axum_router().merge(console.routes()).into(),
         };
         let server = Server::start(server, listeners).await?;
+        console.connect(server.transport());
         if let Err(error) = config.keep_secret(&secret) {
             server.shutdown().await?;
             return Err(error);

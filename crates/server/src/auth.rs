@@ -8,7 +8,7 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use quoron_engine::State;
 use quoron_engine::time::micros;
-use quoron_proto::v1::{Role, Token};
+use quoron_proto::v1::{Role, Token, TokenKind};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tonic::{Request, Status};
@@ -34,23 +34,37 @@ pub fn hash(text: &str) -> Hash {
 /// A caller whose credential is good.
 #[derive(Clone, Debug)]
 pub struct Principal {
-    pub name: String,
-    pub role: Role,
-    pub prefix: String,
+    pub token: Token,
     /// `None` for the cluster's secret.
-    pub token: Option<Hash>,
+    pub hash: Option<Hash>,
 }
 
 impl Principal {
+    /// Who is recorded as having made a change.
+    pub fn name(&self) -> String {
+        let Token { name, owner, .. } = &self.token;
+        if owner.is_empty() { name.clone() } else { format!("{owner} in the console") }
+    }
+
+    pub fn check_call(&self, path: &str, right: Right) -> Result<(), Status> {
+        if self.token.kind() == TokenKind::SignInCode && path != "/quoron.v1.SessionService/StartSession" {
+            return Err(status::denied("a sign-in code can only start a session".to_owned()));
+        }
+        self.check(right)
+    }
+
     pub fn check(&self, right: Right) -> Result<(), Status> {
         let word = |role: Role| role.as_str_name().trim_start_matches("ROLE_").to_lowercase();
         let lack = match right {
-            Right::Secret if self.token.is_some() => "only the cluster's servers may make this call".to_owned(),
-            Right::OnTasks(role) | Right::OnCluster(role) if !rights::includes(self.role, role) => {
-                format!("this needs the role {}, and the token has the role {}", word(role), word(self.role))
+            Right::Secret if self.hash.is_some() => "only the cluster's servers may make this call".to_owned(),
+            Right::OnTasks(role) | Right::OnCluster(role) if !rights::includes(self.token.role(), role) => {
+                format!("this needs the role {}, and the token has the role {}", word(role), word(self.token.role()))
             }
-            Right::OnCluster(_) if !self.prefix.is_empty() => {
-                format!("this concerns the whole cluster, and the token is for tasks that start with {:?}", self.prefix)
+            Right::OnCluster(_) if !self.token.prefix.is_empty() => {
+                format!(
+                    "this concerns the whole cluster, and the token is for tasks that start with {:?}",
+                    self.token.prefix
+                )
             }
             _ => return Ok(()),
         };
@@ -96,12 +110,8 @@ impl Secret {
         };
         let hash = hash(text);
         if self.accepted.iter().any(|accepted| accepted.ct_eq(&hash).into()) {
-            return Ok(Principal {
-                name: SECRET_NAME.to_owned(),
-                role: Role::Admin,
-                prefix: String::new(),
-                token: None,
-            });
+            let token = Token { name: SECRET_NAME.to_owned(), role: Role::Admin.into(), ..Token::default() };
+            return Ok(Principal { token, hash: None });
         }
         let is_known = |state: &State| state.token_by_hash(&hash).is_some();
         if text.starts_with(TOKEN_PREFIX) && !replica.inspect(is_known) {
@@ -110,12 +120,7 @@ impl Secret {
             );
         }
         replica.inspect(|state| match live_token(state, &hash) {
-            Some(token) => Ok(Principal {
-                name: token.name.clone(),
-                role: token.role(),
-                prefix: token.prefix.clone(),
-                token: Some(hash),
-            }),
+            Some(token) => Ok(Principal { token: token.clone(), hash: Some(hash) }),
             None if is_known(state) => Err(status::unauthenticated("the token has expired")),
             None => Err(status::unauthenticated("the token is not valid for this cluster")),
         })

@@ -15,6 +15,7 @@ use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
 use quoron_consensus::Leadership;
 use quoron_proto::MAX_REQUEST_BYTES;
+use quoron_proto::v1::TokenKind;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::body::Body;
@@ -114,8 +115,9 @@ impl Gate {
         }
         let replica = self.core.replica.clone();
         let principal = self.core.secret.authenticate(request.headers(), &replica).await?;
-        principal.check(right)?;
-        let token = principal.token;
+        principal.check_call(request.uri().path(), right)?;
+        // Starting a session uses its code up, which must not cut off the reply.
+        let token = principal.hash.filter(|_| principal.token.kind() != TokenKind::SignInCode);
         request.extensions_mut().insert(principal);
         let response = self.route(request).await?;
         let lapsed = || status::unauthenticated("the token was revoked or has expired");

@@ -12,6 +12,7 @@ mod rights;
 mod services;
 mod status;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use quoron_consensus::Consensus;
@@ -20,7 +21,9 @@ use quoron_proto::internal::peer_service_client::PeerServiceClient;
 use quoron_proto::v1::task_service_client::TaskServiceClient;
 use quoron_proto::v1::{ApplyTasksRequest, ApplyTasksResponse, Settings};
 use tokio::task::JoinSet;
+use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::util::BoxCloneSyncService;
 
 pub use link::Link;
 pub use listener::{Listeners, Socket};
@@ -87,6 +90,11 @@ impl Server {
             TaskServiceClient::new(self.gate.clone()).apply_tasks(self.core.secret.authorized(request.clone())).await
         };
         until_led(call).await
+    }
+
+    /// A transport for generated clients in this process. Their calls are checked and forwarded like any other.
+    pub fn transport(&self) -> BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Infallible> {
+        BoxCloneSyncService::new(self.gate.clone())
     }
 
     /// Opens a link to the leader for an agent in this process.

@@ -26,8 +26,10 @@ pub fn required(path: &str) -> Right {
         | ("RunService", "GetRun" | "WaitRun" | "ListRuns" | "ReadOutput" | "ListDaySummaries")
         | ("ClusterService", "GetCluster" | "GetSettings")
         | ("AgentService", "ListAgents")
-        | ("InsightService", _)
+        | ("InsightService" | "OverviewService" | "SessionService", _)
         | ("EventService", "WatchEvents") => OnTasks(Viewer),
+        // The console holds no data: it makes its calls through this same check, with the token in its cookie.
+        ("/" | "/console" | "console", _) => Nothing,
         ("/metrics", _) => OnCluster(Viewer),
 
         // `ChangeTasks` asks for more if it is to delete.

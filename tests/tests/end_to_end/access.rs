@@ -16,7 +16,8 @@ fn rule(method: &str) -> (&'static str, bool) {
     match method.rsplit('.').next().unwrap() {
         "GetTask" | "ListTasks" | "ListPools" | "GetRun" | "WaitRun" | "ListRuns" | "ReadOutput"
         | "ListDaySummaries" | "GetCluster" | "GetSettings" | "ListAgents" | "WatchEvents" | "ExplainTask"
-        | "CheckTasks" | "GetDurations" => ("viewer", true),
+        | "CheckTasks" | "GetDurations" | "GetOverview" | "GetGraph" | "GetDay" | "CreateSignInCode"
+        | "StartSession" | "EndSession" | "GetCaller" => ("viewer", true),
         "ActivateTask" | "DeactivateTask" | "ChangeTasks" | "RunTasks" | "BackfillTask" | "RetryRun" | "CancelRun" => {
             ("operator", true)
         }

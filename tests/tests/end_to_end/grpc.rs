@@ -123,6 +123,21 @@ impl Caller {
         assert_eq!(self.read("AccessService.ListAuditEntries", json!({}))["entries"][0]["subject"], "reader");
     }
 
+    fn sign_in(&mut self) {
+        assert_eq!(self.read("SessionService.GetCaller", json!({}))["role"], "ROLE_ADMIN");
+        let code = self.change("SessionService.CreateSignInCode", json!({}));
+        assert_eq!(code["kind"], "TOKEN_KIND_SIGN_IN_CODE");
+        assert_eq!(self.change("SessionService.StartSession", json!({}))["kind"], "TOKEN_KIND_SESSION");
+        self.change("SessionService.EndSession", json!({}));
+    }
+
+    fn look_over_tasks(&mut self) {
+        assert_eq!(self.read("OverviewService.GetOverview", json!({}))["due"][0]["name"], "yearly");
+        assert_eq!(self.read("OverviewService.GetGraph", json!({"focus": "greet"}))["tasks"][0]["name"], "greet");
+        let day = self.read("OverviewService.GetDay", json!({"date": "2020-01-01", "focus": "greet"}));
+        assert_eq!(day["tasks"][0]["task"]["name"], "greet");
+    }
+
     /// Reads a stream until it has shown `expected`. The deadline ends those that would go on for ever.
     fn stream(&mut self, method: &str, request: Value, expected: &str) {
         let method = format!("quoron.v1.{method}");
@@ -158,6 +173,8 @@ fn a_follower_describes_and_answers_every_call() {
     caller.manage_agents();
     caller.manage_the_cluster();
     caller.manage_access();
+    caller.sign_in();
+    caller.look_over_tasks();
     caller.read_streams();
     caller.manage_members();
 

@@ -21,7 +21,7 @@ impl Draft {
                 format!("a token named {} already exists", quoted(&request.name)),
             ));
         }
-        if self.state.tokens.len() >= MAX_TOKENS {
+        if self.state.tokens.len() >= MAX_TOKENS && self.state.tokens_of("").count() >= MAX_TOKENS {
             return Err(Refusal::new(Reason::LimitReached, format!("a cluster has at most {MAX_TOKENS} tokens")));
         }
         let token = Token {
@@ -30,7 +30,7 @@ impl Draft {
             prefix: request.prefix.clone(),
             expire_time: request.ttl.map(|_| stamp(self.now + span(request.ttl))),
             create_time: Some(stamp(self.now)),
-            text: String::new(),
+            ..Token::default()
         };
         self.put_token(&request.name, Some(TokenRecord { token: Some(token.clone()), hash }));
         Ok(token)
@@ -41,11 +41,12 @@ impl Draft {
             let hint = suggestion(name, self.state.tokens.keys().map(String::as_str));
             return Err(Refusal::new(Reason::TokenNotFound, format!("there is no token {}{hint}", quoted(name))));
         }
-        self.put_token(name, None);
+        let derived: Vec<String> = self.state.tokens_of(name).map(|token| token.name.clone()).collect();
+        derived.iter().map(String::as_str).chain([name]).for_each(|name| self.put_token(name, None));
         Ok(())
     }
 
-    fn put_token(&mut self, name: &str, record: Option<TokenRecord>) {
+    pub(super) fn put_token(&mut self, name: &str, record: Option<TokenRecord>) {
         self.dirty.insert(Key::Token(name.to_owned()));
         self.state.set_token(name.to_owned(), record.map(Into::into));
     }

@@ -10,6 +10,7 @@ use crate::time::{DAY, Micros, micros};
 
 /// For so long after a leap of the clock, old summaries are judged by the time before it, in case it proves false.
 const DISTRUST: Micros = 30 * DAY;
+const RECENT_STATES: usize = 20;
 
 impl Draft {
     /// Adds a record's outcome to a task's state, which the caller stores.
@@ -17,12 +18,18 @@ impl Draft {
         let record = ended.run();
         let today = (self.now / DAY) as u32;
         if let Some(day) = state.day.take_if(|day| day.number != today) {
-            self.close_day(id, state, &day);
+            self.close_day(id, &day);
         }
         let day = state.day.get_or_insert_with(|| Box::new(Day { number: today, ..Day::default() }));
         for counts in [day.counts.get_or_insert_default(), state.counts.get_or_insert_default()] {
             add(counts, record);
             counts.timed_out += u64::from(ended.timed_out && record.state() == RunState::Failed);
+        }
+        day.last_number = state.last_number + 1;
+        let outcome = if record.dropped.is_some() { RunState::Dropped } else { record.state() };
+        if outcome != RunState::Dropped || state.recent_states.last() != Some(&outcome.into()) {
+            state.recent_states.push(outcome.into());
+            state.recent_states.drain(..state.recent_states.len().saturating_sub(RECENT_STATES));
         }
         // A run that was retried by hand days later says nothing about how long the task takes.
         if record.attempts == 1 && record.state() != RunState::Uncertain {
@@ -32,9 +39,9 @@ impl Draft {
         }
     }
 
-    fn close_day(&mut self, id: TaskId, state: &TaskState, day: &Day) {
+    fn close_day(&mut self, id: TaskId, day: &Day) {
         // The clock can bring a day back, so its number alone would not be unique.
-        self.put_cold(Cold::Days.key(&[id, day.number.into(), state.last_number, self.now as u64]), day);
+        self.put_cold(Cold::Days.key(&[id, day.number.into(), self.now as u64]), day);
         let leaps = self.state.meta.leaps.iter().filter(|leap| self.now - leap.to_micros < DISTRUST);
         let trusted = leaps.map(|leap| leap.from_micros).fold(self.now, Micros::min);
         let oldest = trusted - Micros::from(SUMMARY_DAYS) * DAY;

@@ -20,6 +20,7 @@ mod requests;
 mod reruns;
 mod resources;
 mod results;
+mod sessions;
 mod settings;
 mod tasks;
 mod truncation;

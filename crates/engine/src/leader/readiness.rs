@@ -30,11 +30,7 @@ impl Engine {
     }
 
     pub(super) fn touch_live_tasks(&mut self) {
-        let mut from = 0;
-        while let Some(((id, _), _)) = self.draft.state.runs.range((from, 0)..).next() {
-            self.draft.touched.insert(*id);
-            from = id + 1;
-        }
+        self.draft.touched.extend(self.draft.state.live_tasks());
     }
 
     /// Returns when the next of the task's retries is due.

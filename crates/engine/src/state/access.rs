@@ -13,6 +13,11 @@ impl State {
         self.tokens.get(self.token_names.get(hash)?)?.token.as_ref()
     }
 
+    /// The sessions and codes of a token; for an empty name, the tokens that stand by themselves.
+    pub(crate) fn tokens_of(&self, owner: &str) -> impl Iterator<Item = &Token> {
+        self.tokens.values().filter_map(|record| record.token.as_ref()).filter(move |token| token.owner == owner)
+    }
+
     pub fn list_tokens(&self) -> ListTokensResponse {
         ListTokensResponse { tokens: self.tokens.values().filter_map(|record| record.token.clone()).collect() }
     }

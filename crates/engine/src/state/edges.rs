@@ -54,17 +54,13 @@ impl State {
 
     /// The roots and what lies below them, each once, going only through tasks that are in scope and `wanted`.
     pub(crate) fn with_descendants(&self, roots: &[TaskId], wanted: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
-        let (mut found, mut seen) = (roots.to_vec(), roots.iter().copied().collect::<HashSet<_>>());
-        let mut next = 0;
-        while let Some(id) = found.get(next).copied() {
-            found.extend(
-                self.children(id)
-                    .map(|(child, _)| child)
-                    .filter(|child| seen.insert(*child) && self.in_scope(self.tasks[child].name()) && wanted(*child)),
-            );
-            next += 1;
-        }
-        found
+        let is_wanted = |id: TaskId| self.in_scope(self.tasks[&id].name()) && wanted(id);
+        reach(roots, |id| self.children(id).map(|(child, _)| child), is_wanted)
+    }
+
+    /// What lies above a task, nearest first, going only through tasks that are `wanted`.
+    pub(crate) fn ancestors(&self, id: TaskId, wanted: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
+        reach(&[id], |id| self.parents(id).map(|(parent, _)| parent), wanted).split_off(1)
     }
 
     /// These tasks with parents before children.
@@ -86,4 +82,18 @@ impl State {
         }
         order
     }
+}
+
+fn reach<I: Iterator<Item = TaskId>>(
+    roots: &[TaskId],
+    neighbours: impl Fn(TaskId) -> I,
+    wanted: impl Fn(TaskId) -> bool,
+) -> Vec<TaskId> {
+    let (mut found, mut seen) = (roots.to_vec(), roots.iter().copied().collect::<HashSet<_>>());
+    let mut next = 0;
+    while let Some(id) = found.get(next).copied() {
+        found.extend(neighbours(id).filter(|other| seen.insert(*other) && wanted(*other)));
+        next += 1;
+    }
+    found
 }

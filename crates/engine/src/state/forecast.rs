@@ -1,6 +1,6 @@
 //! When a task's next cycle is, when that must be done, and when it is expected to be.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use chrono::NaiveTime;
 use quoron_schedule::Zone;
@@ -42,13 +42,7 @@ impl State {
 
     /// The task and the ancestors that it waits for, parents first.
     pub(crate) fn with_ancestors(&self, id: TaskId) -> Vec<TaskId> {
-        let (mut found, mut seen, mut next) = (vec![id], HashSet::from([id]), 0);
-        while let Some(id) = found.get(next).copied() {
-            found.extend(
-                self.parents(id).map(|(id, _)| id).filter(|id| seen.insert(*id) && !self.graph_state(*id).dormant),
-            );
-            next += 1;
-        }
+        let found = [vec![id], self.ancestors(id, |id| !self.graph_state(id).dormant)].concat();
         if found.len() == 1 { found } else { self.in_order(&found) }
     }
 

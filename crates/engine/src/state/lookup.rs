@@ -119,6 +119,12 @@ impl State {
         self.runs.range((id, 0)..(id, u64::MAX)).map(|(key, run)| (*key, &**run))
     }
 
+    /// The tasks that have live runs, at the cost of a look-up each.
+    pub(crate) fn live_tasks(&self) -> impl Iterator<Item = TaskId> {
+        let first_from = |id: TaskId| self.runs.range((id, 0)..).next().map(|((id, _), _)| *id);
+        std::iter::successors(first_from(0), move |id| first_from(id + 1))
+    }
+
     pub(crate) fn started_runs(&self, id: TaskId) -> impl Iterator<Item = (RunKey, &LiveRun)> {
         self.started.range((id, 0)..(id, u64::MAX)).map(|key| (*key, &*self.runs[key]))
     }

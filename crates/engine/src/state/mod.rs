@@ -56,6 +56,7 @@ pub struct State {
     pub(crate) due: OrdSet<(Micros, TaskId)>,
     /// When each deadline is next looked at.
     pub(crate) watches: OrdSet<(Micros, TaskId)>,
+    pub(crate) failing: OrdSet<TaskId>,
     /// Runs that have had an attempt.
     pub(crate) started: OrdSet<RunKey>,
     /// Runs that an agent has now, by fence.
@@ -120,6 +121,8 @@ impl State {
         move_entry(&mut self.due, due(old.as_deref()), due(new.as_deref()));
         let look = |state: Option<&TaskState>| Some((state?.watch.as_ref()?.look_micros, id));
         move_entry(&mut self.watches, look(old.as_deref()), look(new.as_deref()));
+        let failing = |state: Option<&TaskState>| state.filter(|state| state.is_failing).map(|_| id);
+        move_entry(&mut self.failing, failing(old.as_deref()), failing(new.as_deref()));
         self.journal_bytes = self.journal_bytes + bytes(new.as_deref()) - bytes(old.as_deref());
     }
 

@@ -4,6 +4,7 @@ mod agents;
 mod days;
 mod gauges;
 mod history;
+mod overview;
 mod runs;
 mod tasks;
 mod words;

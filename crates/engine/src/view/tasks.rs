@@ -1,6 +1,6 @@
 //! Reading tasks.
 
-use quoron_proto::v1::{ListTasksRequest, ListTasksResponse, Task, TaskStatus};
+use quoron_proto::v1::{ListTasksRequest, ListTasksResponse, Task, TaskCondition, TaskStatus};
 
 use super::{first_name, page_by_name, words};
 use crate::refusal::Refusal;
@@ -16,7 +16,15 @@ impl State {
     pub fn list_tasks(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, Refusal> {
         let selector = Selector::parse("selector", &request.selector)?;
         let rest = self.names_from(first_name(&request.page_token)?);
-        let matching = rest.filter(|(_, id)| selector.matches(&self.tasks[id].task().labels));
+        let part = request.name_part.as_bytes();
+        let has_part = |name: &str| {
+            part.is_empty() || name.as_bytes().windows(part.len()).any(|found| found.eq_ignore_ascii_case(part))
+        };
+        let matching = rest.filter(|(name, id)| {
+            has_part(name)
+                && self.is_in_condition(*id, request.condition())
+                && (request.selector.is_empty() || selector.matches(&self.tasks[id].task().labels))
+        });
         let view = |id| {
             let task = self.task_view(id);
             if request.omit_steps { Task { steps: Vec::new(), ..task } } else { task }
@@ -25,10 +33,26 @@ impl State {
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
+    fn is_in_condition(&self, id: TaskId, condition: TaskCondition) -> bool {
+        match condition {
+            TaskCondition::Unspecified => true,
+            TaskCondition::Running => self.started_runs(id).any(|(_, run)| run.attempt.is_some()),
+            TaskCondition::Waiting => self.live_runs(id).any(|(_, run)| run.attempt.is_none()),
+            TaskCondition::Failing => self.failing.contains(&id),
+            TaskCondition::Stopped => self.task_state(id).paused || self.task_state(id).held_by_run != 0,
+            TaskCondition::Inactive => self.task_state(id).inactive,
+        }
+    }
+
     pub(crate) fn task_view(&self, id: TaskId) -> Task {
+        let (active, status) = (Some(!self.task_state(id).inactive), Some(Box::new(self.task_status(id))));
+        Task { active, etag: self.etag(id), status, ..self.tasks[&id].task().clone() }
+    }
+
+    pub(super) fn task_status(&self, id: TaskId) -> TaskStatus {
         let (definition, state) = (&self.tasks[&id], self.task_state(id));
         let running = self.started_runs(id).filter(|(_, run)| run.attempt.is_some()).count() as u32;
-        let status = TaskStatus {
+        TaskStatus {
             next_fire_time: state.due_micros.map(stamp),
             running,
             queued: state.live_runs - running,
@@ -38,18 +62,13 @@ impl State {
             create_time: Some(stamp(definition.record.create_micros)),
             update_time: Some(stamp(definition.record.update_micros)),
             paused: state.paused,
+            recent_states: state.recent_states.clone(),
             updated_by: definition.record.updated_by.clone(),
             waiting: words::task_waiting(self, id),
             last_state: state.last_state,
             expected_duration: state.learned.and_then(|usage| proto_length(usage.length_micros)),
             held_by_run: state.held_by_run,
             longest_duration: proto_length(state.longest_micros).filter(|_| state.longest_micros > 0),
-        };
-        Task {
-            active: Some(!state.inactive),
-            etag: self.etag(id),
-            status: Some(Box::new(status)),
-            ..definition.task().clone()
         }
     }
 }

@@ -6,6 +6,7 @@ mod apply;
 mod backup;
 mod certs;
 mod cluster;
+mod console;
 mod control;
 mod events;
 mod graph;
@@ -100,6 +101,8 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Print the JSON Schema of task files, for editors
     Schema,
+    /// Print a single-use link that signs in to the web console
+    Console,
     /// List the agents, which execute steps
     Agents(agents::Agents),
     /// Stop giving an agent new runs
@@ -168,6 +171,7 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Check(command) => block_on(command.execute(session)),
         Command::Simulate(command) => block_on(command.execute(session)),
         Command::Schema => print::json(&quoron_taskfile::schema()),
+        Command::Console => block_on(console::execute(session)),
         Command::Drain(command) => block_on(command.execute(session)),
         Command::Cancel(command) => block_on(command.execute(session)),
         Command::Pause(command) => block_on(command.pause(session)),

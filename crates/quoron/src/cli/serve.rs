@@ -1,5 +1,7 @@
 //! `serve` and `agent`.
 
+use std::io::IsTerminal;
+
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -12,7 +14,14 @@ pub fn serve(args: &ServeArgs) -> Result<()> {
     let config = Config::load(args, &Environment::current())?;
     let tasks = config.server.tasks.as_ref().map(|path| read_task_files(std::slice::from_ref(path))).transpose()?;
     config.log.install()?;
-    until_signal(async |stop| Node::start(&config).await?.run(tasks.map(|file| file.request), stop).await)
+    until_signal(async |stop| {
+        let node = Node::start(&config).await?;
+        // A log file or a journal must not get a credential.
+        if std::io::stderr().is_terminal() {
+            super::console::offer(node.client()?, &config, node.address());
+        }
+        node.run(tasks.map(|file| file.request), stop).await
+    })
 }
 
 pub fn agent(args: &AgentArgs, session: &Session) -> Result<()> {

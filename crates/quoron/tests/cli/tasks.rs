@@ -61,6 +61,7 @@ fn the_servers_violations_get_their_lines() {
 fn lists_follow_pages_and_export_keeps_only_definitions() {
     let mock = Mock::start();
     two_pages(&mock);
+    mock.reply(ListPoolsResponse::default());
     assert_eq!(mock.succeed(&["export"]), "tasks:\n  - name: a\n\n  - name: b\n    active: false\n");
     assert_eq!([(); 2].map(|()| mock.request::<ListTasksRequest>().page_token), ["", "more"]);
     two_pages(&mock);
@@ -74,6 +75,9 @@ fn show_lets_no_control_character_out() {
     let mock = Mock::start();
     for format in ["json", "text"] {
         mock.reply(Task { description: "\u{1b}[2J\u{9b}\r".into(), ..task("a", true) });
+        if format == "text" {
+            mock.reply(Durations::default());
+        }
         let output = mock.succeed(&["show", "a", "-o", format]);
         assert!(!output.contains(['\u{1b}', '\u{9b}', '\r']), "{output:?}");
         assert_has(

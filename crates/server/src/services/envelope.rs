@@ -57,6 +57,9 @@ changing! {
     ResumeRequest: |_it| false, _it.task.clone();
     CreateTokenRequest: |it| it.validate_only, it.name.clone();
     RevokeTokenRequest: |it| it.validate_only, it.name.clone();
+    CreateSignInCodeRequest: |_it| false, String::new();
+    StartSessionRequest: |_it| false, String::new();
+    EndSessionRequest: |_it| false, String::new();
     RemoveServerRequest: |it| it.validate_only, it.name.clone();
     TransferLeadershipRequest: |_it| false, _it.name.clone();
 }
@@ -93,6 +96,6 @@ pub fn open<R: Changing>(request: Request<R>) -> (Envelope, R) {
     let (metadata, extensions, request) = request.into_parts();
     let forward_id = metadata.get(FORWARD_ID).and_then(|id| id.to_str().ok()).unwrap_or_default();
     let id = if request.request_id().is_empty() { forward_id } else { request.request_id() };
-    let Principal { name, prefix, .. } = principal(&extensions).clone();
+    let (name, prefix) = (principal(&extensions).name(), principal(&extensions).token.prefix.clone());
     (Envelope::new(&request, id, request.validate_only()).from(Caller { name, prefix }, request.subject()), request)
 }

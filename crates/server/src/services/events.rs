@@ -13,7 +13,7 @@ impl EventService for Api {
     type WatchEventsStream = BoxStream<'static, Result<WatchEventsResponse, Status>>;
 
     async fn watch_events(&self, request: Request<WatchEventsRequest>) -> Reply<Self::WatchEventsStream> {
-        let (core, scope) = (self.0.clone(), principal(request.extensions()).prefix.clone());
+        let (core, scope) = (self.0.clone(), principal(request.extensions()).token.prefix.clone());
         let WatchEventsRequest { resume_token, task_prefix } = request.into_inner();
         let position = core.read().await?.event_position(&resume_token).map_err(refused)?;
         // Nothing is queued for a watcher: a slow one reads from disk later, and costs the leader nothing meanwhile.

@@ -9,8 +9,10 @@ mod events;
 mod insights;
 mod members;
 mod output;
+mod overview;
 mod peers;
 mod runs;
+mod sessions;
 mod tasks;
 
 use std::sync::Arc;
@@ -27,7 +29,9 @@ use quoron_proto::v1::cluster_service_server::ClusterServiceServer;
 use quoron_proto::v1::event_service_server::EventServiceServer;
 use quoron_proto::v1::insight_service_server::InsightServiceServer;
 use quoron_proto::v1::member_service_server::MemberServiceServer;
+use quoron_proto::v1::overview_service_server::OverviewServiceServer;
 use quoron_proto::v1::run_service_server::RunServiceServer;
+use quoron_proto::v1::session_service_server::SessionServiceServer;
 use quoron_proto::v1::task_service_server::TaskServiceServer;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
@@ -44,7 +48,7 @@ impl Api {
     /// The state as this caller may see it.
     async fn read<R>(&self, request: Request<R>) -> Result<(State, R), Status> {
         let (_, extensions, request) = request.into_parts();
-        Ok((self.0.read().await?.scoped(&principal(&extensions).prefix), request))
+        Ok((self.0.read().await?.scoped(&principal(&extensions).token.prefix), request))
     }
 }
 
@@ -65,6 +69,8 @@ pub fn routes(core: &Arc<Core>, local: Routes) -> Routes {
         .add_service(MemberServiceServer::new(api.clone()))
         .add_service(EventServiceServer::new(api.clone()))
         .add_service(InsightServiceServer::new(api.clone()))
+        .add_service(OverviewServiceServer::new(api.clone()))
+        .add_service(SessionServiceServer::new(api.clone()))
         .add_service(AgentServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api.clone()))
         .add_service(LinkServiceServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))

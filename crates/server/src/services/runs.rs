@@ -27,7 +27,7 @@ impl RunService for Api {
     }
 
     async fn retry_run(&self, request: Request<RetryRunRequest>) -> Reply<Run> {
-        let state = self.0.read().await?.scoped(&principal(request.extensions()).prefix);
+        let state = self.0.read().await?.scoped(&principal(request.extensions()).token.prefix);
         let (envelope, request) = open(request);
         let (task, number) = (request.task.clone(), request.number);
         // A failure to read is left to the engine, which may know the request as a repeat.
