@@ -1,6 +1,7 @@
 //! The workloads: a file and a line in [`WORKLOADS`] for each.
 
 mod chain;
+mod console;
 mod creates;
 mod failover;
 mod idle;
@@ -8,6 +9,7 @@ mod lone_job;
 mod packing;
 mod scaling;
 mod shell_burst;
+mod simulation;
 mod sql_burst;
 
 use anyhow::Result;
@@ -31,6 +33,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "W8", title: "three idle servers", round: idle::round },
     Workload { name: "W10", title: "random pipelines under a budget", round: packing::round },
     Workload { name: "graphs", title: "a chain and a fan, at two sizes", round: scaling::round },
+    Workload { name: "simulate", title: "a month of a 300-task graph", round: simulation::round },
+    Workload { name: "console", title: "pages, with many tasks stored", round: console::round },
 ];
 
 #[derive(Clone, Copy)]

@@ -42,7 +42,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
 }
 
 /// A graph, and the seconds that each job sleeps.
-fn pipeline(seed: u32, capacity: u32) -> (Budgeted, Vec<f64>) {
+pub fn pipeline(seed: u32, capacity: u32) -> (Budgeted, Vec<f64>) {
     let mut random = Rng::with_seed(seed.into());
     let sizes: Vec<_> = (0..SOURCES).map(|_| 10_f64.powf(random.f64())).collect();
     // First come the fetches. A parser follows its source's fetch, or an earlier parser of that source.

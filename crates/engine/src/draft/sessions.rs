@@ -19,6 +19,10 @@ impl Draft {
                 "the code has been used already, or its token was revoked",
             ));
         }
+        if caller.kind() == TokenKind::Session && kind == TokenKind::SignInCode {
+            // The code would start a session that ends later than this one.
+            return Err(Refusal::new(Reason::NotPossibleNow, "a session cannot make a sign-in code"));
+        }
         let owner = if caller.kind() == TokenKind::Unspecified { &caller.name } else { &caller.owner };
         let (mut own, mut others) = (Vec::new(), 0);
         let mut spent = Vec::from_iter((caller.kind() == TokenKind::SignInCode).then(|| caller.name.clone()));

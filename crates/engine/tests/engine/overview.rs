@@ -1,0 +1,71 @@
+use quoron_engine::limits::MAX_GRAPH_TASKS;
+use quoron_proto::v1::{GetDayRequest, GetGraphRequest, ListTasksRequest, RunState, Task, TaskCondition};
+
+use crate::world::World;
+
+const TASKS: &str = "- {name: data/fetch, steps: [shell: ok]}
+  - {name: data/parse, after: [data/fetch], steps: [shell: ok]}
+  - {name: web/cache, after: [data/fetch], steps: [shell: ok]}
+  - {name: web/broken, steps: [shell: fail]}
+  - {name: web/far, agent: far, schedule: '@yearly', steps: [shell: ok]}";
+
+fn names(tasks: &[Task]) -> Vec<&str> {
+    tasks.iter().map(|task| &*task.name).collect()
+}
+
+#[test]
+fn the_overview_and_the_filters_sort_tasks_by_their_condition() {
+    let mut world = World::new(TASKS);
+    world.run("web/broken");
+    world.run("web/far");
+    world.pass("1m");
+    let overview = world.follower.overview();
+    assert_eq!((names(&overview.failing), names(&overview.due)), (vec!["web/broken"], vec!["web/far"]));
+    assert_eq!((&*overview.waiting[0].task, overview.running.len()), ("web/far", 0));
+    assert_eq!(world.follower.clone().scoped("data/").overview(), Default::default());
+
+    let listed = |name_part: &str, condition: TaskCondition| {
+        let request =
+            ListTasksRequest { name_part: name_part.into(), condition: condition.into(), ..Default::default() };
+        names(&world.follower.list_tasks(&request).unwrap().tasks).join(" ")
+    };
+    assert_eq!(listed("A/F", TaskCondition::Unspecified), "data/fetch");
+    assert_eq!(listed("", TaskCondition::Failing), "web/broken");
+    assert_eq!(listed("web", TaskCondition::Waiting), "web/far");
+}
+
+#[test]
+fn a_graph_keeps_to_its_focus_its_prefix_and_its_limit() {
+    let mut world = World::new(TASKS);
+    let focus = |name: &str| GetGraphRequest { focus: name.into(), ..Default::default() };
+    assert_eq!(names(&world.follower.graph(&focus("")).unwrap().tasks), ["data/fetch", "data/parse", "web/cache"]);
+    assert_eq!(names(&world.follower.graph(&focus("data/parse")).unwrap().tasks), ["data/fetch", "data/parse"]);
+    let confined = world.follower.clone().scoped("web/").graph(&focus("")).unwrap();
+    assert_eq!((names(&confined.tasks), confined.tasks[0].after.len()), (vec!["web/cache"], 0));
+
+    let child = |number| format!("{{name: n{number}, after: [data/fetch], steps: [shell: ok]}}");
+    for (children, is_cut) in [(MAX_GRAPH_TASKS - 3, false), (MAX_GRAPH_TASKS - 2, true)] {
+        world.apply(&format!("[{}]", (0..children).map(child).collect::<Vec<_>>().join(", ")));
+        let graph = world.follower.graph(&focus("")).unwrap();
+        assert_eq!((graph.tasks.len(), graph.is_cut), (MAX_GRAPH_TASKS, is_cut));
+    }
+}
+
+#[test]
+fn a_day_shows_only_its_own_runs() {
+    let mut world = World::new(TASKS);
+    for (day, runs) in [("2030-05-01", 2), ("2030-05-02", 1)] {
+        world.set_clock(&format!("{day}T12:00:00Z"));
+        for _ in 0..runs {
+            world.run("web/broken");
+            world.pass("1m");
+        }
+    }
+    for (date, expected) in [("2030-04-30", vec![]), ("2030-05-01", vec![1, 2]), ("2030-05-02", vec![3])] {
+        let request = GetDayRequest { date: date.into(), focus: "web/broken".into(), ..Default::default() };
+        let day = world.follower.day(&world.disk, &request).unwrap().tasks.remove(0);
+        assert_eq!(day.runs.iter().map(|run| run.number).collect::<Vec<_>>(), expected);
+        assert!(day.runs.iter().all(|run| run.state() == RunState::Failed));
+        assert_eq!(day.summary.map_or(0, |summary| summary.counts.unwrap().failed), expected.len() as u64);
+    }
+}
