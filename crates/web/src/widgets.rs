@@ -108,6 +108,16 @@ pub fn words(value: impl Debug) -> String {
     spaced.trim_start().to_lowercase()
 }
 
+/// A message of the API, whose backticks enclose commands and settings.
+pub fn prose(message: &str) -> Markup {
+    let is_paired = message.matches('`').count().is_multiple_of(2);
+    html! {
+        @if is_paired {
+            @for (place, piece) in message.split('`').enumerate() { @if place % 2 == 1 { code { (piece) } } @else { (piece) } }
+        } @else { (message) }
+    }
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -116,7 +126,11 @@ pub fn outcomes(counts: Counts) -> String {
     let counts = reflect::dynamic(&counts);
     counts
         .fields()
-        .map(|(field, count)| format!("{count} {}", field.name().replace('_', " ")))
+        .map(|(field, count)| match field.name().replace('_', " ").split_once(' ') {
+            Some(("dropped", reason)) => format!("{count} dropped ({reason})"),
+            Some(("upstream", _)) => format!("{count} failed upstream"),
+            _ => format!("{count} {}", field.name().replace('_', " ")),
+        })
         .collect::<Vec<_>>()
         .join(", ")
 }
@@ -177,5 +191,23 @@ pub fn table<T>(headings: &[&str], items: &[T], empty: &str, row: impl Fn(&T) ->
                 tbody { @for item in items { tr { (row(item)) } } }
             } }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paired_backticks_become_code_and_all_text_is_escaped() {
+        assert_eq!(prose("see `a <b>` now").into_string(), "see <code>a &lt;b&gt;</code> now");
+        assert_eq!(prose("a lone ` <i>").into_string(), "a lone ` &lt;i&gt;");
+    }
+
+    #[test]
+    fn outcomes_use_the_words_of_the_badges() {
+        let counts = Counts { succeeded: 3, dropped_queue_full: 2, ..Counts::default() };
+        assert_eq!(outcomes(counts), "3 succeeded, 2 dropped (queue full)");
+        assert_eq!(outcomes(Counts { upstream_failed: 1, ..Counts::default() }), "1 failed upstream");
     }
 }

@@ -26,7 +26,7 @@ pub fn durations(runs: &[Run], interval: Option<TimeDelta>) -> Markup {
     let y = |span: TimeDelta| TOP + HEIGHT * (1.0 - span.as_seconds_f64().max(0.0) / top.as_seconds_f64());
     let step = (WIDTH - LEFT) / bars.len().max(12) as f64;
     html! {
-        svg.chart viewBox=(format!("0 0 {WIDTH} {}", TOP + HEIGHT + 8.0)) role="group" aria-label="Durations of the runs, oldest first" {
+        svg.chart viewBox=(format!("0 0 {WIDTH} {}", TOP + HEIGHT + 20.0)) role="group" aria-label="Durations of the runs, oldest first" {
             @for mark in [TimeDelta::zero(), top / 2, top] {
                 line.grid x1=(LEFT) x2=(WIDTH) y1=(y(mark)) y2=(y(mark)) {}
                 text.end x=(LEFT - 8.0) y=(y(mark) + 4.0) { (length(mark)) }
@@ -36,6 +36,7 @@ pub fn durations(runs: &[Run], interval: Option<TimeDelta>) -> Markup {
                 a href=(run_link(&run.task, run.number)) tabindex="-1" {
                     title { "Run " (run.number) ": " (look.word) ", " (length(*took)) }
                     rect class=(look.class) x=(LEFT + (place as f64 + 0.15) * step) y=(TOP + HEIGHT - height) width=(0.7 * step) height=(height) rx="2" {}
+                    text class={"middle sign " (look.class)} x=(LEFT + (place as f64 + 0.5) * step) y=(TOP + HEIGHT + 15.0) { (look.sign) }
                 }
             }
             @if let Some(interval) = interval {

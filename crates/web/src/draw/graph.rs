@@ -5,10 +5,13 @@ use std::collections::HashMap;
 use maud::{Markup, html};
 use quoron_proto::v1::Task;
 
-use super::layout::{Layouts, NODE_HEIGHT, NODE_WIDTH, Shape};
+use super::layout::{Frame, Layouts, NODE_HEIGHT, Shape};
 use crate::widgets::Look;
 
-const SHOWN_CHARS: usize = 23;
+const SHOWN_CHARS: usize = 32;
+/// The sign lies before it.
+const LABEL_LEFT: f64 = 19.0;
+const LABEL_MARGIN: f64 = 6.0;
 /// More would only make a grey sheet, and a slow one.
 const MAX_EDGES: usize = 5000;
 
@@ -27,6 +30,18 @@ fn label(name: &str) -> String {
     }
 }
 
+/// About what a label needs in the style sheet's font. The browser fits the text to exactly this.
+fn label_width(label: &str) -> f64 {
+    let width = |letter| match letter {
+        'i' | 'j' | 'l' | 'I' => 3.0,
+        'f' | 'r' | 't' | '/' | '-' => 4.0,
+        'm' | 'w' | 'A'..='Z' => 10.0,
+        '…' | '\u{2e80}'.. => 13.0,
+        _ => 7.0,
+    };
+    label.chars().map(width).sum()
+}
+
 pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Markup {
     let places: HashMap<&str, usize> =
         nodes.iter().enumerate().map(|(place, node)| (&*node.task.name, place)).collect();
@@ -34,15 +49,18 @@ pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Mar
         .iter()
         .map(|node| node.task.after.iter().filter_map(|edge| places.get(&*edge.task).copied()).collect())
         .collect();
-    let layout = layouts.of(&shape).await;
+    let labels: Vec<String> = nodes.iter().map(|node| label(&node.task.name)).collect();
+    let widths = labels.iter().map(|label| LABEL_LEFT + label_width(label) + LABEL_MARGIN).collect();
+    let layout = layouts.of(shape, widths).await;
     let edges = nodes
         .iter()
-        .zip(&layout.corners)
-        .flat_map(|(node, corner)| node.task.after.iter().map(move |edge| (node, *corner, edge)));
-    let edges = edges.filter_map(|(node, (x, y), edge)| {
-        let (left, top) = *layout.corners.get(*places.get(&*edge.task)?)?;
-        let (from, bend) = (left + NODE_WIDTH, ((x - left - NODE_WIDTH) / 2.0).max(40.0).min((x - left).abs() / 3.0));
-        let (top, y) = (top + NODE_HEIGHT / 2.0, y + NODE_HEIGHT / 2.0);
+        .zip(&layout.frames)
+        .flat_map(|(node, frame)| node.task.after.iter().map(move |edge| (node, *frame, edge)));
+    let edges = edges.filter_map(|(node, Frame { x, y, .. }, edge)| {
+        let parent = layout.frames.get(*places.get(&*edge.task)?)?;
+        let from = parent.x + parent.width;
+        let bend = (x - from).abs() / 2.0;
+        let (top, y) = (parent.y + NODE_HEIGHT / 2.0, y + NODE_HEIGHT / 2.0);
         let path = format!("M{from:.0} {top:.0}C{:.0} {top:.0} {:.0} {y:.0} {x:.0} {y:.0}", from + bend, x - bend);
         Some((
             path,
@@ -55,15 +73,14 @@ pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Mar
             svg #picture tabindex="0" role="group" aria-label="The graph. Arrow keys move it, plus and minus zoom, and 0 fits it." {
                 g #view { g #scene data-live data-width=(layout.width) data-height=(layout.height) {
                     @for (path, is_loose, is_near) in edges.take(MAX_EDGES) { path.edge.loose[is_loose].near[is_near] d=(path) {} }
-                    @for (node, (x, y)) in nodes.iter().zip(&layout.corners) {
+                    @for ((node, label), Frame { x, y, width }) in nodes.iter().zip(&labels).zip(&layout.frames) {
                         @let Look { class, sign, word } = node.look;
                         a class={"node " (class) @if node.task.name == selected { " selected" }} href=(node.link) data-task=(node.task.name) {
                             title { (node.task.name) ": " (word) @if !node.note.is_empty() { "; " (node.note) } }
                             g transform=(format!("translate({x:.0} {y:.0})")) {
-                                rect width=(NODE_WIDTH) height=(NODE_HEIGHT) rx="7" {}
-                                text.sign x="18" y="26" { (sign) }
-                                text.label x="34" y="17" { (label(&node.task.name)) }
-                                text.state x="34" y="32" { (word) }
+                                rect width=(width) height=(NODE_HEIGHT) rx="4" {}
+                                text.sign x="10" y="13.5" { (sign) }
+                                text.label x=(LABEL_LEFT) y="13.5" textLength=(label_width(label)) lengthAdjust="spacingAndGlyphs" { (label) }
                             }
                         }
                     }

@@ -6,43 +6,65 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rust_sugiyama::configure::{Config, RankingType};
 
-pub const NODE_WIDTH: f64 = 196.0;
-pub const NODE_HEIGHT: f64 = 40.0;
-const COLUMN_GAP: f64 = 56.0;
-const ROW_GAP: f64 = 10.0;
-const PART_GAP: f64 = 28.0;
+pub const NODE_HEIGHT: f64 = 18.0;
+const LEAST_COLUMN_GAP: f64 = 26.0;
+const MOST_COLUMN_GAP: f64 = 160.0;
+/// A graph of so few nodes fits a screen with its gaps widened.
+const FEW_NODES: usize = 40;
+const SPREAD: f64 = 1.7;
+const ROW_GAP: f64 = 2.0;
+const PART_GAP: f64 = 9.0;
+/// Parts lie under each other in stacks, and the stacks side by side.
+const STACK_GAP: f64 = 40.0;
+const MOST_STACKS: u32 = 24;
+/// A stack that is no taller than this is not worth splitting.
+const SHORT_STACK: f64 = 400.0;
 /// The library puts a node of its own on each level that an edge crosses, so longer edges are only drawn.
 const LONGEST_EDGE: usize = 3;
 /// Each further parent adds little to the order and much to its cost.
 const MOST_PARENTS: usize = 8;
 /// Of a page's width to its height.
-const PAGE_SHAPE: f64 = 1.9;
+const PAGE_SHAPE: f64 = 1.75;
 const KEPT_LAYOUTS: usize = 8;
 
 /// For each node, the places of its parents.
 pub type Shape = Vec<Vec<usize>>;
 
+/// A node's top left corner, and its width, which is that of the widest node of its level.
+#[derive(Clone, Copy, Default)]
+pub struct Frame {
+    pub x: f64,
+    pub y: f64,
+    pub width: f64,
+}
+
 #[derive(Default)]
 pub struct Layout {
-    /// The top left corner of each node.
-    pub corners: Vec<(f64, f64)>,
+    pub frames: Vec<Frame>,
     pub width: f64,
     pub height: f64,
 }
 
+struct Kept {
+    shape: Shape,
+    widths: Vec<f64>,
+    layout: Arc<Layout>,
+}
+
 /// A page that refreshes asks for the same shape every second.
 #[derive(Default)]
-pub struct Layouts(Mutex<VecDeque<(Shape, Arc<Layout>)>>);
+pub struct Layouts(Mutex<VecDeque<Kept>>);
 
 impl Layouts {
-    pub async fn of(&self, shape: &Shape) -> Arc<Layout> {
-        if let Some((_, layout)) = self.0.lock().iter().find(|(known, _)| known == shape) {
-            return layout.clone();
+    /// `widths` are the least that each node needs.
+    pub async fn of(&self, shape: Shape, widths: Vec<f64>) -> Arc<Layout> {
+        if let Some(known) = self.0.lock().iter().find(|known| known.shape == shape && known.widths == widths) {
+            return known.layout.clone();
         }
-        let own = shape.clone();
-        let layout = Arc::new(tokio::task::spawn_blocking(move || lay_out(&own)).await.unwrap_or_default());
+        let own = (shape.clone(), widths.clone());
+        let layout = Arc::new(tokio::task::spawn_blocking(move || lay_out(&own.0, &own.1)).await.unwrap_or_default());
         let mut kept = self.0.lock();
-        kept.push_front((shape.clone(), layout.clone()));
+        kept.push_front(Kept { shape, widths, layout: layout.clone() });
         kept.truncate(KEPT_LAYOUTS);
         layout
     }
@@ -67,7 +89,7 @@ fn levels(shape: &Shape) -> Vec<usize> {
     levels
 }
 
-fn lay_out(shape: &Shape) -> Layout {
+fn lay_out(shape: &Shape, widths: &[f64]) -> Layout {
     let levels = levels(shape);
     let mut edges = Vec::new();
     for (child, parents) in shape.iter().enumerate() {
@@ -77,7 +99,7 @@ fn lay_out(shape: &Shape) -> Layout {
         edges.extend(near.into_iter().take(MOST_PARENTS).map(|parent| (parent as u32, child as u32)));
     }
     // The library's levels run down the page, and ours across it.
-    let vertices: Vec<_> = (0..shape.len() as u32).map(|node| (node, (NODE_HEIGHT, NODE_WIDTH))).collect();
+    let vertices: Vec<_> = (0..shape.len() as u32).map(|node| (node, (NODE_HEIGHT, NODE_HEIGHT))).collect();
     let config = Config {
         vertex_spacing: ROW_GAP,
         dummy_vertices: false,
@@ -88,31 +110,50 @@ fn lay_out(shape: &Shape) -> Layout {
     let mut parts: Vec<Vec<(usize, f64)>> = (rust_sugiyama::from_vertices_and_edges(&vertices, &edges, &config)
         .into_iter())
     .map(|(nodes, ..)| {
-        nodes.into_iter().filter(|(node, _)| *node < shape.len()).map(|(node, (across, _))| (node, across)).collect()
+        nodes.into_iter().filter(|(node, _)| *node < shape.len()).map(|(node, (across, _))| (node, -across)).collect()
     })
     .collect();
     parts.sort_by_key(|part| part.iter().map(|(node, _)| *node).min());
     parts.iter_mut().for_each(|part| separate(part, &levels));
 
-    let left = |node: usize| levels[node] as f64 * (NODE_WIDTH + COLUMN_GAP);
-    let size = |part: &[(usize, f64)]| {
-        part.iter().fold((0.0, 0.0), |(width, height): (f64, f64), (node, top)| {
-            (width.max(left(*node) + NODE_WIDTH), height.max(top + NODE_HEIGHT))
-        })
-    };
-    let area: f64 =
-        parts.iter().map(|part| size(part)).map(|(width, height)| (width + 2.0 * PART_GAP) * (height + PART_GAP)).sum();
-    let page_height = (area / PAGE_SHAPE).sqrt().max(12.0 * NODE_HEIGHT);
-    let mut layout = Layout { corners: vec![(0.0, 0.0); shape.len()], ..Layout::default() };
+    let spread = if shape.len() <= FEW_NODES { SPREAD } else { 1.0 };
+    parts.iter_mut().flatten().for_each(|(_, top)| *top *= spread);
+    // Edges that climb far need room to be told apart.
+    let tallest = parts.iter().flatten().map(|(_, top)| *top).fold(0.0, f64::max);
+    let column_gap = (tallest / 8.0).clamp(LEAST_COLUMN_GAP, MOST_COLUMN_GAP) * spread;
+
+    let mut columns = vec![Frame::default(); levels.iter().max().map_or(0, |last| last + 1)];
+    levels.iter().zip(widths).for_each(|(level, width)| columns[*level].width = columns[*level].width.max(*width));
+    for level in 1..columns.len() {
+        columns[level].x = columns[level - 1].x + columns[level - 1].width + column_gap;
+    }
+    let frames: Vec<Frame> = levels.iter().map(|level| columns[*level]).collect();
+    let gap = PART_GAP * spread * spread;
+    let whole = stack(&parts, &frames, gap, f64::INFINITY).height + gap;
+    let extent = |layout: &Layout| layout.height.max(layout.width / PAGE_SHAPE);
+    (1..=MOST_STACKS)
+        .map(|stacks| stack(&parts, &frames, gap, (whole / f64::from(stacks)).max(SHORT_STACK)))
+        .min_by(|a, b| extent(a).total_cmp(&extent(b)))
+        .unwrap_or_default()
+}
+
+/// Starts a new stack whenever one has reached `page_height`.
+fn stack(parts: &[Vec<(usize, f64)>], frames: &[Frame], gap: f64, page_height: f64) -> Layout {
+    let mut layout = Layout { frames: frames.to_vec(), ..Layout::default() };
     let (mut x, mut y) = (0.0, 0.0);
-    for part in &parts {
-        let (width, height) = size(part);
-        if y > 0.0 && y + height / 2.0 > page_height {
-            (x, y) = (layout.width + 3.0 * PART_GAP, 0.0);
+    for part in parts {
+        if y >= page_height {
+            (x, y) = (layout.width + STACK_GAP, 0.0);
         }
-        part.iter().for_each(|(node, top)| layout.corners[*node] = (x + left(*node), y + top));
-        (layout.width, layout.height) = (layout.width.max(x + width), layout.height.max(y + height));
-        y += height + PART_GAP;
+        let mut bottom: f64 = y;
+        for (node, top) in part {
+            let frame = &mut layout.frames[*node];
+            (frame.x, frame.y) = (frame.x + x, y + top);
+            layout.width = layout.width.max(frame.x + frame.width);
+            bottom = bottom.max(frame.y + NODE_HEIGHT);
+        }
+        layout.height = layout.height.max(bottom);
+        y = bottom + gap;
     }
     layout
 }
@@ -138,15 +179,29 @@ mod tests {
     use super::*;
 
     fn assert_sound(shape: &Shape) {
-        let corners = lay_out(shape).corners;
-        for (node, (x, y)) in corners.iter().enumerate() {
+        let widths: Vec<f64> = (0..shape.len()).map(|node| 40.0 + (node * 37 % 150) as f64).collect();
+        let frames = lay_out(shape, &widths).frames;
+        for (node, Frame { x, y, width }) in frames.iter().enumerate() {
+            assert!(*width >= widths[node], "node {node} is too narrow for its name");
             assert!(
-                shape[node].iter().all(|parent| corners[*parent].0 < *x) || shape[node].len() > 1,
+                shape[node].iter().all(|parent| frames[*parent].x < *x) || shape[node].len() > 1,
                 "node {node} is left of its parent"
             );
-            let overlaps = |other: &(f64, f64)| (other.0 - x).abs() < NODE_WIDTH && (other.1 - y).abs() < NODE_HEIGHT;
-            assert!(!corners[..node].iter().any(overlaps), "node {node} lies on another");
+            let overlaps =
+                |other: &Frame| other.x < x + width && *x < other.x + other.width && (other.y - y).abs() < NODE_HEIGHT;
+            assert!(!frames[..node].iter().any(overlaps), "node {node} lies on another");
         }
+    }
+
+    #[test]
+    fn fifty_sources_fit_a_screen_at_a_readable_size() {
+        let parents = |node: usize| match node % 6 {
+            0 => vec![],
+            5 => (node - 4..node).collect(),
+            place => vec![node - place],
+        };
+        let layout = lay_out(&(0..300).map(parents).collect(), &[110.0; 300]);
+        assert!(layout.width < 2000.0 && layout.height < 1150.0, "{} by {}", layout.width, layout.height);
     }
 
     proptest! {

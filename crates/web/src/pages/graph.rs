@@ -7,7 +7,7 @@ use crate::draw::{self, Node};
 use crate::fields::{link, task_link};
 use crate::response::Page;
 use crate::visit::Visit;
-use crate::widgets::{IDLE, Look, badge, count, status, strip};
+use crate::widgets::{IDLE, Look, badge, count, prose, status, strip};
 
 const SHOWN_EDGES: usize = 30;
 
@@ -19,7 +19,7 @@ pub fn legend(looks: impl Iterator<Item = Look>) -> Markup {
             None => counts.push((look, 1)),
         }
     }
-    counts.sort_by_key(|(look, _)| (*look != RunState::Running.into(), *look == IDLE, look.word));
+    counts.sort_by_key(|(look, _)| (*look != RunState::Running.into(), look.class == IDLE.class, look.word));
     html! { div #legend.legend data-live { @for (look, count) in counts { span { (badge(look)) " " (count) } } } }
 }
 
@@ -82,8 +82,8 @@ fn panel(visit: &Visit, task: &Task, all: &[Task]) -> Markup {
     ];
     html! {
         h2 { a href=(task_link(name)) { (name) } }
-        p { (badge(task)) " " (status(task).waiting) }
-        p { (strip(status(task).recent_states())) }
+        p { (badge(task)) " " (prose(&status(task).waiting)) }
+        @if status(task).recent_states().next().is_some() { p { span.muted { "Recent runs " } (strip(status(task).recent_states())) } }
         (visit.actions(&[("task", name)], html! {
             @if visit.may_operate() { button.primary name="action" value="run" { "Run now" } }
             a.button href=(link("graph", &[("focus", name), ("select", name)])) { "Focus" }

@@ -20,7 +20,9 @@ fn look(day: &TaskDay) -> Look {
     if let Some(run) = day.runs.iter().rfind(|run| run.dropped.is_none()) {
         return run.state().into();
     }
-    let Some(Counts { failed, upstream_failed, cancelled, succeeded, skipped, .. }) = counts(day) else { return IDLE };
+    let Some(Counts { failed, upstream_failed, cancelled, succeeded, skipped, .. }) = counts(day) else {
+        return Look { word: "no result", ..IDLE };
+    };
     let worst_first = [
         (failed, RunState::Failed),
         (upstream_failed, RunState::UpstreamFailed),
@@ -75,7 +77,7 @@ pub async fn history(visit: Visit) -> Page {
         @if !nodes.is_empty() { div.still { (legend(nodes.iter().map(|node| node.look))) (picture) } }
         section.card {
             h2 { "Runs by agent" }
-            (timeline(days.iter().flat_map(|(task, day)| day.runs.iter().map(|run| (&*task.name, run)))))
+            div.scroll { (timeline(days.iter().flat_map(|(task, day)| day.runs.iter().map(|run| (&*task.name, run))))) }
         }
         section.card {
             h2 { "Outcomes" }

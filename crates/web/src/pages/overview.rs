@@ -9,7 +9,9 @@ use quoron_proto::v1::{
 use crate::fields::link;
 use crate::response::Page;
 use crate::visit::Visit;
-use crate::widgets::{Look, badge, budget, count, length, run_name, status, strip, table, task_name, took, utc, words};
+use crate::widgets::{
+    Look, badge, budget, count, length, prose, run_name, status, strip, table, task_name, took, utc, words,
+};
 
 const SHOWN_ROWS: usize = 8;
 const CHECKED_TASKS: i32 = 500;
@@ -86,15 +88,18 @@ fn runs(work: &Overview) -> Markup {
             td { (run_name(run)) } td { (run.agent) } td { (took(run.start_time, None).map(length).unwrap_or_default()) } td { (badge(run.state())) }
         })))
         (card("Waiting", "waiting", &work.waiting, |runs| table(&["Run", "Why"], runs, "Nothing is waiting.", |run| html! {
-            td { (run_name(run)) } td.text { (run.message) }
+            td { (run_name(run)) } td.text { (prose(&run.message)) }
         })))
     }
 }
 
 fn tasks(work: &Overview) -> Markup {
+    // Causes come before their consequences.
+    let mut failing: Vec<_> = work.failing.iter().collect();
+    failing.sort_by_key(|task| status(task).last_state() == RunState::UpstreamFailed);
     html! {
-        (card("Failing", "failing", &work.failing, |tasks| table(&["Task", "State", "Recent runs"], tasks, "Nothing has failed.", |task| html! {
-            td { (task_name(&task.name)) } td { (badge(task)) } td { (strip(status(task).recent_states())) }
+        (card("Failing", "failing", &failing, |tasks| table(&["Task", "State", "Recent runs"], tasks, "Nothing has failed.", |task| html! {
+            td { (task_name(&task.name)) } td { (badge(*task)) } td { (strip(status(task).recent_states())) }
         })))
         (card("Due next", "", &work.due, |tasks| table(&["Task", "At", "In"], tasks, "Nothing is scheduled.", |task| {
             let due = status(task).next_fire_time;
@@ -109,7 +114,7 @@ fn findings(advice: &CheckTasksResponse) -> Markup {
     let empty = if untimed.is_empty() { "Nothing to advise." } else { "Nothing is going wrong." };
     html! {
         (table(&["Task", "About", "Advice"], &others[..others.len().min(SHOWN_ROWS)], empty, |finding| html! {
-            td { (task_name(&finding.task)) } td { (words(finding.kind())) } td.text { (finding.message) }
+            td { (task_name(&finding.task)) } td { (words(finding.kind())) } td.text { (prose(&finding.message)) }
         }))
         @if let Some(first) = untimed.first() {
             p.note { (count(untimed.len(), "task")) " without a timeout, such as " (task_name(&first.task)) ": nothing would stop a run that hangs." }

@@ -9,7 +9,7 @@ use quoron_schedule::Zone;
 use crate::fields::link;
 use crate::response::{Page, typed};
 use crate::visit::Visit;
-use crate::widgets::{badge, length, table, time, took};
+use crate::widgets::{badge, length, prose, table, time, took};
 
 const SHOWN_RESULTS: usize = 100;
 const SHOWN_CHARS: usize = 70;
@@ -23,7 +23,7 @@ pub fn details(visit: &Visit, task: &Task, run: Option<&Run>, zone: &Zone) -> Ma
                         h2 { "Run " (run.number) } (badge(run.state())) span.muted { "for " } (time(run.scheduled_time, zone))
                         @if visit.may_operate() { (controls(visit, run)) }
                     }
-                    @if !run.message.is_empty() { p.line { (run.message) } }
+                    @if !run.message.is_empty() { p.line { (prose(&run.message)) } }
                     @let results = &run.steps[run.steps.len().saturating_sub(SHOWN_RESULTS)..];
                     (table(&["Step", "Does", "State", "Took", "Agent", "Result"], results, "No step has started.", |result| row(task, result)))
                     @if run.attempts > 0 {
@@ -63,7 +63,7 @@ fn purpose(task: &Task, result: &StepResult) -> String {
         vec![&step.name, &step.shell, &step.sql, &step.handler, &command, &url]
     };
     let text = texts.into_iter().flat_map(|text| text.lines()).find(|line| !line.trim().is_empty()).unwrap_or_default();
-    text.chars().take(SHOWN_CHARS).collect()
+    text.chars().take(SHOWN_CHARS).chain(text.chars().nth(SHOWN_CHARS).map(|_| '…')).collect()
 }
 
 fn row(task: &Task, result: &StepResult) -> Markup {

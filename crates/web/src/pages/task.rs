@@ -12,7 +12,7 @@ use crate::draw::durations;
 use crate::fields::{link, run_link};
 use crate::response::Page;
 use crate::visit::Visit;
-use crate::widgets::{badge, length, moment, outcomes, status, table, task_name, time, took, words};
+use crate::widgets::{badge, length, moment, outcomes, prose, status, table, task_name, time, took, words};
 
 const JOURNAL_PAGE: i32 = 30;
 const SHOWN_FIRES: usize = 5;
@@ -32,7 +32,7 @@ fn next_fires(schedule: &Schedule) -> Vec<DateTime<Utc>> {
 /// A schedule in words, with its next fires.
 pub fn timetable(schedule: &Schedule) -> Markup {
     html! {
-        p { (schedule.describe()) }
+        p.sentence { (schedule.describe()) }
         ol.fires aria-label="Next fires" { @for fire in next_fires(schedule) { li { (moment(fire, schedule.zone())) } } }
     }
 }
@@ -68,16 +68,17 @@ pub async fn task(visit: Visit) -> Page {
                 section.card {
                     h2 { "When it starts" }
                     @if let Some(schedule) = &schedule { (timetable(schedule)) }
+                    @else if task.after.is_empty() { p { "Only by hand." } }
                     @if !task.after.is_empty() {
                         p { "After " @for (place, edge) in task.after.iter().take(SHOWN_PARENTS).enumerate() { @if place > 0 { ", " } (task_name(&edge.task)) }
                             @if task.after.len() > SHOWN_PARENTS { " and " (task.after.len() - SHOWN_PARENTS) " more" } "." }
                     }
                     h2 { "Now" }
-                    @for sentence in &why.get_ref().sentences { p.line { (sentence) } }
+                    @for sentence in &why.get_ref().sentences { p.line { (prose(sentence)) } }
                 }
                 section.card {
                     h2 { "Durations" } (durations(&journal.runs, interval))
-                    @if let Some(counts) = status(&task).counts { p.note { "In all: " (outcomes(counts)) "." } }
+                    @if let Some(counts) = status(&task).counts.filter(|counts| *counts != Default::default()) { p.note { "In all: " (outcomes(counts)) "." } }
                 }
             }
         }
@@ -117,7 +118,7 @@ fn records(runs: &[Run], shown: Option<u64>, zone: &Zone) -> Markup {
             td { (took(run.start_time, run.end_time).map(length).unwrap_or_default()) }
             td { (words(run.cause())) }
             td { (run.agent) }
-            td.text { (run.message) }
+            td.text { (prose(&run.message)) }
         }
     })
 }

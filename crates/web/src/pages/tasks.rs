@@ -36,7 +36,7 @@ pub async fn tasks(visit: Visit) -> Page {
     } else {
         "No task matches."
     };
-    let headings = ["", "Task", "State", "Recent runs", "Starts", "Next fire"];
+    let headings = ["", "Task", "State", "Recent runs", "Starts", "Next fire", "Labels"];
     let rows = html! {
         div #tasks data-live {
             (table(&headings[usize::from(!visit.may_operate())..], &list.tasks, empty, |task| row(task, visit.may_operate())))
@@ -78,13 +78,7 @@ pub async fn tasks(visit: Visit) -> Page {
 fn row(task: &Task, may_tick: bool) -> Markup {
     html! {
         @if may_tick { td.tick { input type="checkbox" name="task" value=(task.name) aria-label=(task.name); } }
-        td {
-            (task_name(&task.name))
-            @for (key, value) in task.labels.iter().take(SHOWN_LABELS) {
-                @let label = format!("{key}={value}");
-                a.tag href=(link("tasks", &[("labels", &label)])) tabindex="-1" { (label) }
-            }
-        }
+        td { (task_name(&task.name)) }
         td title=(status(task).waiting) { (badge(task)) }
         td { (strip(status(task).recent_states())) }
         td {
@@ -97,5 +91,11 @@ fn row(task: &Task, may_tick: bool) -> Markup {
             }
         }
         td { (utc(status(task).next_fire_time)) }
+        td {
+            @for (key, value) in task.labels.iter().take(SHOWN_LABELS) {
+                @let label = format!("{key}={value}");
+                a.tag href=(link("tasks", &[("labels", &label)])) tabindex="-1" { (label) }
+            }
+        }
     }
 }
