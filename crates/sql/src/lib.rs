@@ -18,4 +18,5 @@ mod step;
 mod url;
 
 pub use datasources::{Datasources, Error};
+pub use postgres::{CronJobs, read_cron_jobs};
 pub use request::{End, Once, Outcome, Request};

@@ -4,6 +4,7 @@
 //! descriptors, so a new field needs no code here.
 
 mod convert;
+mod documents;
 mod file;
 mod problem;
 pub mod scalar;
@@ -11,6 +12,7 @@ mod schema;
 mod tree;
 mod write;
 
+pub use documents::documents;
 pub use file::{Source, TaskFile, parse};
 pub use problem::{Location, Problem, Problems, disturbs_terminal, suggestion};
 pub use schema::schema;

@@ -88,7 +88,7 @@ fn find_files(folder: &Path, visited: &mut HashSet<PathBuf>, files: &mut Vec<Pat
     Ok(())
 }
 
-fn read(path: &Path) -> Result<Source> {
+pub fn read(path: &Path) -> Result<Source> {
     let limited = |reader: &mut dyn io::Read| io::read_to_string(io::Read::take(reader, MAX_FILE_BYTES as u64 + 1));
     let (name, text) = if path == Path::new("-") {
         ("<stdin>".to_owned(), limited(&mut io::stdin()))

@@ -10,6 +10,7 @@ mod console;
 mod control;
 mod events;
 mod graph;
+mod import;
 mod insight;
 mod journal;
 mod logs;
@@ -54,6 +55,8 @@ enum Command {
     Apply(apply::Apply),
     /// Print tasks as a file that applies with no change
     Export(tasks::Export),
+    /// Print another scheduler's jobs as a task file; needs no server
+    Import(import::Import),
     /// List tasks with their last and next runs
     #[command(alias = "ls")]
     List(tasks::List),
@@ -153,6 +156,7 @@ fn execute(Cli { command, session }: Cli) -> Result<()> {
         Command::Agent(args) => serve::agent(&args, session),
         Command::Apply(command) => block_on(command.execute(session)),
         Command::Export(command) => block_on(command.execute(session)),
+        Command::Import(command) => block_on(command.execute(session)),
         Command::List(command) => block_on(command.execute(session)),
         Command::Show(command) => block_on(command.execute(session)),
         Command::Delete(command) => block_on(command.execute(session, TaskAction::Delete, "Deleted")),

@@ -2,6 +2,7 @@
 //! results as text for a statement with parameters nor the state of the transaction.
 
 mod binding;
+mod cron;
 mod session;
 mod tls;
 mod transport;
@@ -16,6 +17,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{CancelToken, Config, NoTls};
 use tokio_util::sync::CancellationToken;
 
+pub use self::cron::{CronJobs, read_cron_jobs};
 use self::session::PostgresSession;
 use self::tls::Tls;
 use self::transport::{Stream, Transport};
@@ -59,6 +61,20 @@ impl Postgres {
         Ok(Postgres { transport, login, connect_timeout })
     }
 
+    /// Tries with or without TLS, and then the other way if `sslmode` allows both.
+    async fn with_either_encryption<T, F>(&self, attempt: impl Fn(bool) -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let (encrypt, has_second_choice) = self.transport.choices();
+        match attempt(encrypt).await {
+            Err(error) if has_second_choice && transport::other_choice_may_help(&error) => {
+                attempt(!encrypt).await.map_err(|_| error)
+            }
+            connected => connected,
+        }
+    }
+
     async fn log_in(&self, (mut stream, is_encrypted): (Stream, bool)) -> Result<PostgresSession, Failure> {
         // Dropping the library's connection before it is ever polled sends nothing, and frees the stream.
         let (client, connection) = self.login.connect_raw(&mut stream, NoTls).await.map_err(explain)?;
@@ -97,14 +113,8 @@ impl Driver for Postgres {
     }
 
     async fn connect(&self) -> Result<PostgresSession, Failure> {
-        let attempt = async |encrypt| self.log_in(self.transport.open(encrypt).await?).await;
-        let (encrypt, has_second_choice) = self.transport.choices();
-        match attempt(encrypt).await {
-            Err(error) if has_second_choice && transport::other_choice_may_help(&error) => {
-                attempt(!encrypt).await.map_err(|_| error)
-            }
-            connected => connected,
-        }
+        let attempt = |encrypt| async move { self.log_in(self.transport.open(encrypt).await?).await };
+        self.with_either_encryption(attempt).await
     }
 
     async fn diagnose(&self, handle: Handle) -> Result<String, Failure> {
