@@ -13,6 +13,7 @@
 //! ```
 
 mod agents;
+mod browser;
 mod builder;
 mod cluster;
 mod command;
@@ -26,6 +27,7 @@ mod relay;
 mod sandbox;
 mod wait;
 
+pub use browser::Browser;
 pub use builder::Builder;
 pub use cluster::{Cluster, SECRET, Server};
 pub use command::{Outcome, default_binary, run};

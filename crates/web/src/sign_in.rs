@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::SET_COOKIE;
+use axum::http::header::{HOST, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
@@ -47,9 +47,19 @@ fn cookie(console: &Console, value: &str, more: &str) -> [(axum::http::HeaderNam
     [(SET_COOKIE, format!("{COOKIE_NAME}={value}; Path=/console; HttpOnly; SameSite=Lax{secure}{more}"))]
 }
 
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
+        (Some(site), _) => site != "same-origin",
+        // Over plain HTTP, browsers send the first header to loopback only.
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, host)| Some(host) != text(HOST.as_str())),
+        (None, None) => false,
+    }
+}
+
 pub async fn enter(State(console): State<Console>, headers: HeaderMap, body: Body) -> Page {
     // Another site must not sign the visitor in as someone else.
-    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
+    if is_from_another_site(&headers) {
         return Err(Status::permission_denied("sign in from the console's own page").into());
     }
     let token = Fields::read(body, MAX_FORM_BYTES).await?.word("token");

@@ -7,7 +7,7 @@ use crate::support::*;
 
 const ROLES: [&str; 4] = ["viewer", "operator", "admin", "agent"];
 
-fn token(cluster: &Cluster, name: &str, flags: &[&str]) -> String {
+pub fn token(cluster: &Cluster, name: &str, flags: &[&str]) -> String {
     cluster.cli(&[&["token", "create", name], flags].concat()).success().trim().to_owned()
 }
 
