@@ -14,6 +14,8 @@ const LABEL_LEFT: f64 = 19.0;
 const LABEL_MARGIN: f64 = 6.0;
 /// More would only make a grey sheet, and a slow one.
 const MAX_EDGES: usize = 5000;
+/// A longer edge passes behind other nodes, so it is drawn faintly.
+const LONG_EDGE: f64 = 400.0;
 
 pub struct Node<'a> {
     pub task: &'a Task,
@@ -64,6 +66,7 @@ pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Mar
         let path = format!("M{from:.0} {top:.0}C{:.0} {top:.0} {:.0} {y:.0} {x:.0} {y:.0}", from + bend, x - bend);
         Some((
             path,
+            x - from > LONG_EDGE,
             edge.ignore_failure || edge.data == Some(false),
             edge.task == selected || node.task.name == selected,
         ))
@@ -72,7 +75,7 @@ pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Mar
         div.canvas {
             svg #picture tabindex="0" role="group" aria-label="The graph. Arrow keys move it, plus and minus zoom, and 0 fits it." {
                 g #view { g #scene data-live data-width=(layout.width) data-height=(layout.height) {
-                    @for (path, is_loose, is_near) in edges.take(MAX_EDGES) { path.edge.loose[is_loose].near[is_near] d=(path) {} }
+                    @for (path, is_long, is_loose, is_near) in edges.take(MAX_EDGES) { path.edge.long[is_long].loose[is_loose].near[is_near] d=(path) {} }
                     @for ((node, label), Frame { x, y, width }) in nodes.iter().zip(&labels).zip(&layout.frames) {
                         @let Look { class, sign, word } = node.look;
                         a class={"node " (class) @if node.task.name == selected { " selected" }} href=(node.link) data-task=(node.task.name) {

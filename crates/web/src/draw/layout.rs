@@ -120,7 +120,7 @@ fn lay_out(shape: &Shape, widths: &[f64]) -> Layout {
     parts.iter_mut().flatten().for_each(|(_, top)| *top *= spread);
     // Edges that climb far need room to be told apart.
     let tallest = parts.iter().flatten().map(|(_, top)| *top).fold(0.0, f64::max);
-    let column_gap = (tallest / 8.0).clamp(LEAST_COLUMN_GAP, MOST_COLUMN_GAP) * spread;
+    let column_gap = (tallest / 24.0).clamp(LEAST_COLUMN_GAP, MOST_COLUMN_GAP) * spread;
 
     let mut columns = vec![Frame::default(); levels.iter().max().map_or(0, |last| last + 1)];
     levels.iter().zip(widths).for_each(|(level, width)| columns[*level].width = columns[*level].width.max(*width));
@@ -131,10 +131,32 @@ fn lay_out(shape: &Shape, widths: &[f64]) -> Layout {
     let gap = PART_GAP * spread * spread;
     let whole = stack(&parts, &frames, gap, f64::INFINITY).height + gap;
     let extent = |layout: &Layout| layout.height.max(layout.width / PAGE_SHAPE);
-    (1..=MOST_STACKS)
+    let mut layout = (1..=MOST_STACKS)
         .map(|stacks| stack(&parts, &frames, gap, (whole / f64::from(stacks)).max(SHORT_STACK)))
         .min_by(|a, b| extent(a).total_cmp(&extent(b)))
-        .unwrap_or_default()
+        .unwrap_or_default();
+    move_behind_parents(&mut layout, shape, &levels, &columns);
+    layout
+}
+
+/// A node that gathers parents from later stacks goes to the right of all stacks, with its descendants.
+fn move_behind_parents(layout: &mut Layout, shape: &Shape, levels: &[usize], columns: &[Frame]) {
+    let mut nodes: Vec<usize> = (0..shape.len()).collect();
+    nodes.sort_by(|a, b| levels[*a].cmp(&levels[*b]).then(layout.frames[*a].y.total_cmp(&layout.frames[*b].y)));
+    let (edge, mut shift) = (layout.width + STACK_GAP, None);
+    for level in nodes.chunk_by(|a, b| levels[*a] == levels[*b]) {
+        let mut free = 0.0;
+        for node in level.iter().copied() {
+            let Frame { x, y, width } = layout.frames[node];
+            if shape[node].iter().any(|parent| layout.frames[*parent].x >= x) {
+                let left = columns[levels[node]].x;
+                let (x, y) = (left + *shift.get_or_insert(edge - left), y.max(free));
+                layout.frames[node] = Frame { x, y, width };
+                (layout.width, layout.height) = (layout.width.max(x + width), layout.height.max(y + NODE_HEIGHT));
+                free = y + NODE_HEIGHT + ROW_GAP;
+            }
+        }
+    }
 }
 
 /// Starts a new stack whenever one has reached `page_height`.
@@ -183,10 +205,7 @@ mod tests {
         let frames = lay_out(shape, &widths).frames;
         for (node, Frame { x, y, width }) in frames.iter().enumerate() {
             assert!(*width >= widths[node], "node {node} is too narrow for its name");
-            assert!(
-                shape[node].iter().all(|parent| frames[*parent].x < *x) || shape[node].len() > 1,
-                "node {node} is left of its parent"
-            );
+            assert!(shape[node].iter().all(|parent| frames[*parent].x < *x), "node {node} is left of its parent");
             let overlaps =
                 |other: &Frame| other.x < x + width && *x < other.x + other.width && (other.y - y).abs() < NODE_HEIGHT;
             assert!(!frames[..node].iter().any(overlaps), "node {node} lies on another");
@@ -202,6 +221,7 @@ mod tests {
         };
         let layout = lay_out(&(0..300).map(parents).collect(), &[110.0; 300]);
         assert!(layout.width < 2000.0 && layout.height < 1150.0, "{} by {}", layout.width, layout.height);
+        assert_sound(&(0..300).map(parents).chain([(5..300).step_by(6).collect(), vec![300]]).collect());
     }
 
     proptest! {
