@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{PATIENCE, Port, Process, Sandbox, block_on, wait_for, wait_for_some};
 
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 11] = [
     "--headless",
     "--disable-gpu",
     "--disable-quic",
@@ -19,6 +19,9 @@ const FLAGS: [&str; 10] = [
     "--disable-sync",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    // Chromium's own interface and spare processes, which take half the processor time of a start.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,InitialWebUI,\
+     SpareRendererForSitePerProcess,RenderDocument",
     "--window-size=1400,1000",
 ];
 /// The key under which WebDriver names an element.

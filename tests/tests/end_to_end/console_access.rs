@@ -1,9 +1,8 @@
 //! Who gets into the web console, and what they can see and do there.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::process::Command;
 
-use quoron_tests::{Browser, SECRET};
+use quoron_tests::{Browser, SECRET, run, wait_for};
 use serde_json::{Value, json};
 
 use crate::access::token;
@@ -100,23 +99,23 @@ fn sessions_begin_by_a_link_keep_to_their_rights_and_end() {
 }
 
 #[test]
-fn only_the_consoles_own_page_can_sign_in() {
-    let cluster = servers(1).start();
-    let status = |header: &str| {
-        let mut stream = TcpStream::connect(cluster.servers[0].address()).unwrap();
-        let body = format!("token={SECRET}");
-        let head = format!("Host: localhost:1\r\n{header}\r\nContent-Length: {}", body.len());
-        write!(stream, "POST /console/sign-in HTTP/1.1\r\n{head}\r\n\r\n{body}").unwrap();
-        let mut start = [0; 12];
-        stream.read_exact(&mut start).unwrap();
-        String::from_utf8_lossy(&start[9..]).into_owned()
+fn only_the_consoles_own_page_signs_in_and_over_tls_the_cookie_is_secure() {
+    let mut cluster = servers(1).flags(["--tls-dir", "tls"]).prepare();
+    run(cluster.sandbox.quoron().args(["certs", "tls", "a"])).success();
+    cluster.servers[0].start();
+    let origin = format!("https://{}", cluster.servers[0].address());
+    let answer = |header: &str| {
+        let mut curl = Command::new("curl");
+        curl.args(["-sSi", "--http1.1", "--noproxy", "*", "--cacert"]).arg(cluster.sandbox.path("tls/ca.pem"));
+        run(curl.args(["-H", header, "-d", &format!("token={SECRET}"), &format!("{origin}/console/sign-in")])).success()
     };
-    for header in
-        ["Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-site", "Origin: http://localhost:2", "Origin: null"]
-    {
-        assert_eq!(status(header), "403", "{header}");
+    wait_for("a leader", || !answer("Sec-Fetch-Site: same-origin").starts_with("HTTP/1.1 503"));
+    for header in ["Sec-Fetch-Site: same-origin", &format!("Origin: {origin}")] {
+        assert_mentions(&answer(header), &["HTTP/1.1 303", "; HttpOnly", "; Secure"]);
     }
-    for header in ["Sec-Fetch-Site: same-origin", "Origin: http://localhost:1"] {
-        assert_eq!(status(header), "303", "{header}");
+    for header in
+        ["Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-site", "Origin: https://localhost", "Origin: null"]
+    {
+        assert_mentions(&answer(header), &["HTTP/1.1 403"]);
     }
 }
