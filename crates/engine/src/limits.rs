@@ -68,6 +68,8 @@ pub const DEFAULT_PAGE_SIZE: usize = 100;
 pub const MAX_PAGE_SIZE: usize = 1000;
 /// gRPC clients refuse more than 4 MiB by default.
 pub const MAX_REPLY_BYTES: usize = 3584 << 10;
+/// Each of its terms is tried on every task.
+pub const MAX_SELECTOR_BYTES: usize = 2048;
 pub const MAX_GRAPH_TASKS: usize = 1000;
 pub const MAX_AFFECTED_PER_REPLY: usize = 1000;
 pub const MAX_NAMES_PER_REPLY: usize = 10_000;

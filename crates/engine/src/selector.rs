@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use quoron_proto::names::is_label_text;
 
+use crate::limits::MAX_SELECTOR_BYTES;
 use crate::refusal::{Refusal, quoted};
 
 /// Matches when all its terms do; with no terms, everything.
@@ -19,6 +20,9 @@ impl Selector {
     pub fn parse(field: &str, text: &str) -> Result<Self, Refusal> {
         if text.is_empty() {
             return Ok(Self(Vec::new()));
+        }
+        if text.len() > MAX_SELECTOR_BYTES {
+            return Err(Refusal::invalid(field, format!("is past the limit of {MAX_SELECTOR_BYTES} bytes")));
         }
         let parse = |term: &str| {
             Term::parse(term.trim()).ok_or_else(|| {

@@ -193,6 +193,11 @@ fn bare(task: &Task) -> Task {
 }
 
 impl Trace {
+    /// The runs that `scenario.run` led to. They share its time, and every fire comes later.
+    pub fn requested(&self, scenario: &Scenario) -> Trace {
+        Trace(self.0.iter().filter(|run| micros(run.scheduled_time) == scenario.start).cloned().collect())
+    }
+
     /// What came of one task's fires or, without a name, of all.
     pub fn cost(&self, task: Option<&str>) -> PolicyCost {
         let records = || self.0.iter().filter(|run| task.is_none_or(|name| run.task == name));

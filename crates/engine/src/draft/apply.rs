@@ -34,7 +34,8 @@ impl Draft {
         let path = |index| format!("tasks[{index}]");
         for (index, (checked, id)) in tasks.iter().zip(&existing).enumerate() {
             problems.extend(self.spent_schedule(checked, *id, || path(index)));
-            problems.extend(self.unknown_resources(&checked.task, &pools, &|| path(index)));
+            // A hint costs a look at every pool, so a flood of mistakes gets few.
+            problems.extend(self.unknown_resources(&checked.task, &pools, &|| path(index), problems.len() < 10));
         }
         problems.extend(self.graph_problems(
             &tasks.iter().map(|checked| &checked.task).collect::<Vec<_>>(),

@@ -44,7 +44,7 @@ impl Draft {
         self.hasten_notices();
         for id in self.all_tasks() {
             if self.state.task_state(id).watch.is_some() {
-                self.watch_after(id, trusted, None);
+                self.watch_anew(id, trusted, None);
             }
             self.drop_waiting_fires(id, DropReason::Clock, |run| run.scheduled() > trusted);
             self.void_future_results(id, trusted);

@@ -27,19 +27,32 @@ impl Draft {
         for id in self.state.with_descendants(&edited, |_| true) {
             let old = self.state.task_state(id).watch.as_deref().copied();
             if old.is_some() || !self.state.tasks[&id].task().deadline.is_empty() {
-                self.watch_after(id, old.map_or(self.now, |old| self.now.min(old.cycle_micros - 1)), old);
+                self.watch_anew(id, old.map_or(self.now, |old| self.now.min(old.cycle_micros - 1)), old);
             }
         }
     }
 
-    pub(super) fn watch_after(&mut self, id: TaskId, time: Micros, old: Option<Watch>) {
+    /// Finding the cycle walks all ancestors, so it is left to the looks, which are spread over rounds.
+    pub(super) fn watch_anew(&mut self, id: TaskId, after: Micros, old: Option<Watch>) {
+        let watch = Watch { cycle_micros: after + 1, look_micros: self.now, is_stale: true, ..old.unwrap_or_default() };
+        self.edit_task_state(id, |state| state.watch = Some(Box::new(watch)));
+    }
+
+    fn watch_after(&mut self, id: TaskId, time: Micros, old: Option<Watch>) {
         let deadline =
             Deadline::parse(&self.state.tasks[&id].task().deadline).filter(|_| !self.state.task_state(id).inactive);
         let watch = deadline.and_then(|deadline| {
             let (cycle_micros, length_micros) = self.state.next_cycle(id, time)?;
             let deadline_micros = deadline.of_cycle(cycle_micros, &self.state.zone(id))?;
             let warned = old.is_some_and(|old| old.warned && old.deadline_micros == deadline_micros);
-            Some(Box::new(Watch { cycle_micros, length_micros, deadline_micros, look_micros: cycle_micros, warned }))
+            Some(Box::new(Watch {
+                cycle_micros,
+                length_micros,
+                deadline_micros,
+                look_micros: cycle_micros,
+                warned,
+                is_stale: false,
+            }))
         });
         self.edit_task_state(id, |state| state.watch = watch);
     }
@@ -47,6 +60,9 @@ impl Draft {
     pub(crate) fn look_at_deadline(&mut self, id: TaskId) {
         let state = self.state.task_state(id);
         let Some(watch) = state.watch.as_deref().copied() else { return };
+        if watch.is_stale {
+            return self.watch_after(id, watch.cycle_micros - 1, Some(watch));
+        }
         let window = watch.deadline_micros - watch.cycle_micros;
         let last = state.last_outcome.filter(|last| !last.failed).and_then(|last| last.scheduled_micros);
         let is_done = last.max(state.last_success_micros) >= Some(watch.cycle_micros);
@@ -54,7 +70,8 @@ impl Draft {
         let due = local_words(watch.deadline_micros, &zone);
         if is_done || self.now >= watch.deadline_micros {
             if !is_done {
-                let why = self.state.explain_now(id).join(" ");
+                let why =
+                    self.state.clone().scoped(&self.state.tasks[&id].record.author_prefix).explain_now(id).join(" ");
                 self.raise(id, Trigger::Deadline, 0, format!("{name} is not done by its deadline, {due}. {why}"));
             }
             // After an outage, one alarm stands for all the cycles that it covered.

@@ -26,7 +26,10 @@ impl Draft {
         let (number, fires) = match earlier {
             Some(earlier) => {
                 state.last_number = previous;
-                (previous, DroppedFires { count: earlier.count + fires.count, last_time: fires.last_time, ..earlier })
+                // A repeat stands for an older time than the fire that was queued before it.
+                let first_time = Some(stamp(micros(earlier.first_time).min(micros(fires.first_time))));
+                let last_time = Some(stamp(micros(earlier.last_time).max(micros(fires.last_time))));
+                (previous, DroppedFires { count: earlier.count + fires.count, first_time, last_time, ..earlier })
             }
             None => {
                 state.last_number += u64::from(number.is_none());

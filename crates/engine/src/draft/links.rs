@@ -83,7 +83,10 @@ impl Draft {
             let first = names.iter().position(|name| given.contains_key(name)).unwrap_or(0);
             names.rotate_left(first);
             let (field, start) = (format!("{}.after", path(given.get(names[0]).copied().unwrap_or(0))), names[0]);
-            let message = format!("this would make a cycle: {} after {start}", listed(names.into_iter(), " after "));
+            let message = format!(
+                "this would make a cycle: {} after {start}",
+                listed(names.into_iter().map(|name| self.state.shown(name)), " after ")
+            );
             problems.push(Problem::new(field, message));
         }
         problems
@@ -100,7 +103,7 @@ impl Draft {
         let Some(id) = deleted.iter().copied().filter(|id| followers(*id).next().is_some()).min() else {
             return Ok(());
         };
-        let names = listed(followers(id).map(|child| self.state.tasks[&child].name()), ", ");
+        let names = listed(followers(id).map(|child| self.state.shown(self.state.tasks[&child].name())), ", ");
         let task = quoted(self.state.tasks[&id].name());
         Err(Refusal::new(
             Reason::NotPossibleNow,
@@ -144,10 +147,14 @@ impl Draft {
             self.settle_own_fire(id);
             stale.insert(id);
         }
-        while let Some(id) = stale.pop_first() {
-            if self.refresh_inherited(id) {
-                self.reshaped.insert(id);
-                stale.extend(self.state.children(id).map(|(child, _)| child));
+        // In waves, so that a child of many stale parents is not refreshed after each of them.
+        while !stale.is_empty() {
+            for id in std::mem::take(&mut stale) {
+                self.touched.insert(id);
+                if self.refresh_inherited(id) {
+                    self.reshaped.insert(id);
+                    stale.extend(self.state.children(id).map(|(child, _)| child));
+                }
             }
         }
         self.rearm_deadlines();

@@ -92,6 +92,16 @@ impl Draft {
         }
     }
 
+    /// What waits for a target that is no longer listed goes to the one in its place, or else nowhere.
+    pub(super) fn redirect_notices(&mut self, id: TaskId, targets: Vec<Notify>) {
+        for (key, outbox) in self.state.outboxes.clone().range((id, 0)..=(id, u64::MAX)) {
+            if !outbox.target.as_ref().is_some_and(|target| targets.contains(target)) {
+                let redirected = |target: &Notify| Outbox { target: Some(target.clone()), ..Outbox::clone(outbox) };
+                self.put_outbox(*key, targets.get(key.1 as usize).map(redirected));
+            }
+        }
+    }
+
     /// `error` is empty if the notice was delivered.
     pub(crate) fn end_delivery(&mut self, key: OutboxKey, sent: &Notice, error: String) {
         let Some(mut outbox) = self.state.outboxes.get(&key).map(|outbox| Outbox::clone(outbox)) else { return };

@@ -107,6 +107,9 @@ fn past_fires(definition: &Definition, request: &BackfillTaskRequest, now: Micro
             None => parse("to", to)?,
         },
     };
+    if to < from && !request.to.trim().is_empty() {
+        return Err(Refusal::invalid("to", "is before `from`; swap the two ends".to_owned()));
+    }
     let fires = schedule.fires_between(date_time(from - 1), date_time(to.min(now)));
     let fires = fires.ok_or_else(|| Refusal::invalid("from", format!("task {task} has no past fire in this range")))?;
     if fires.count > MAX_RUNS_PER_REQUEST as u64 {

@@ -65,13 +65,14 @@ impl Draft {
         task: &Task,
         new_pools: &Amounts,
         path: &dyn Fn() -> String,
+        with_hints: bool,
     ) -> Vec<Problem> {
         let Resources { pools, of_agents } = &*self.state.resources;
         let is_known =
             |name: &String| pools.contains_key(name) || new_pools.contains_key(name) || self.is_agent_resource(name);
         let problem = |name: &String| {
             let known = pools.keys().chain(new_pools.keys()).chain(of_agents).map(String::as_str).chain([CPU, MEMORY]);
-            let (hint, unknown) = (suggestion(name, known), quoted(name));
+            let (hint, unknown) = (suggestion(name, known.take_while(|_| with_hints)), quoted(name));
             let message = format!("there is no pool {unknown}, and no agent has offered such a resource{hint}");
             Problem::new(format!("{}.resources.{name}", path()), message)
         };

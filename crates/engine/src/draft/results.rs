@@ -54,8 +54,10 @@ impl Draft {
             if let Some(unsent) = run.unsent.filter(|_| has_data) {
                 self.edit_graph_state(child, |graph| {
                     let received = graph.received.get_or_insert_default();
+                    // What no longer fits the count is still a change.
+                    let overflows = received.changes.checked_add(unsent.changes).is_none();
                     received.changes = received.changes.saturating_add(unsent.changes);
-                    received.uncounted += unsent.uncounted;
+                    received.uncounted += unsent.uncounted + u64::from(overflows);
                 });
             }
             if run.reopened && is_result && !outcome.failed {

@@ -40,7 +40,7 @@ impl Draft {
         self.check_scope_of(&checked.task)?;
         let path = || "task".to_owned();
         let mut problems = self.graph_problems(&[&checked.task], &HashSet::new(), &|_| path());
-        problems.extend(self.unknown_resources(&checked.task, &Amounts::new(), &path));
+        problems.extend(self.unknown_resources(&checked.task, &Amounts::new(), &path, true));
         problems.extend(self.spent_schedule(&checked, existing, path));
         Refusal::unless_empty(problems)?;
         let id = match existing {
@@ -148,6 +148,7 @@ impl Draft {
             update_micros: self.now,
             deleted: false,
             updated_by: self.caller.clone(),
+            author_prefix: self.state.scope.clone(),
         };
         let definition = Definition::parsed(record, checked.schedule);
         let mut state = TaskState { inactive: checked.active == Some(false), ..TaskState::default() };
@@ -175,6 +176,7 @@ impl Draft {
                 revision: old.record.revision + 1,
                 update_micros: self.now,
                 updated_by: self.caller.clone(),
+                author_prefix: old.record.author_prefix.clone().max(self.state.scope.clone()),
                 ..old.record
             };
             self.put_task(id, Some(Definition::parsed(record, checked.schedule)));
@@ -184,8 +186,13 @@ impl Draft {
                 self.note_graph_edit(id, Some(&old));
             }
             if retimed {
-                self.reschedule(id, |_| ());
+                let new = self.state.tasks[&id].clone();
+                // With less jitter, the fire that the old jitter was still holding back is due at once.
+                let is_same = old.task().schedule == new.task().schedule && old.task().timezone == new.task().timezone;
+                let since = self.now - if is_same { (old.offset() - new.offset()).max(0) } else { 0 };
+                self.edit_task_state(id, |state| schedule_from(since, &new, state));
             }
+            self.redirect_notices(id, self.state.tasks[&id].task().notify.clone());
             if !self.state.tasks[&id].task().hold_on_failure {
                 self.release_hold(id);
             }
@@ -246,6 +253,7 @@ impl Draft {
         let old = self.state.tasks[&id].clone();
         self.note_graph_edit(id, Some(&old));
         self.note_task_event(EventKind::TaskDeleted, id, None);
+        self.redirect_notices(id, Vec::new());
         let mendable: Vec<_> = self.state.mendable(id).map(|(key, _)| key).collect();
         mendable.into_iter().for_each(|key| self.put_mendable(key, None));
         let had_records = self.state.task_state(id).last_number > 0;

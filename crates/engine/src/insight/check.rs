@@ -8,6 +8,7 @@ use quoron_proto::v1::{
 
 use super::lengths;
 use crate::draft::next_notice;
+use crate::policy::delivery_task;
 use crate::refusal::Refusal;
 use crate::selector::Selector;
 use crate::simulation::{Scenario, compare_policies};
@@ -73,7 +74,7 @@ impl State {
             (FindingKind::DroppedFires, self.drop_advice(journal, id, now)?),
             (FindingKind::NoAgent, self.agent_advice(id)),
             (FindingKind::DeadlineAtRisk, self.deadline_advice(id, now)),
-            (FindingKind::Undelivered, self.delivery_advice(id, now)),
+            (FindingKind::Undelivered, self.sender_advice(id).or_else(|| self.delivery_advice(id, now))),
             (FindingKind::NoTimeout, (!is_limited).then(unlimited)),
         ];
         findings.extend(advice.into_iter().filter_map(|(kind, message)| Some(finding(kind, message?))));
@@ -146,7 +147,7 @@ impl State {
 
     /// At risk is what leaves less than a tenth of the time to spare.
     fn deadline_advice(&self, id: TaskId, now: Micros) -> Option<String> {
-        let (zone, cycle) = (self.zone(id), self.task_state(id).watch.as_deref()?);
+        let (zone, cycle) = (self.zone(id), self.task_state(id).watch.as_deref().filter(|watch| !watch.is_stale)?);
         let upcoming = self
             .next_cycle(id, now)
             .and_then(|next| Some((next, Deadline::parse(&self.tasks[&id].task().deadline)?.of_cycle(next.0, &zone)?)));
@@ -156,6 +157,15 @@ impl State {
             let (end, due) = (local_words(finish, &zone), local_words(deadline, &zone));
             (finish > now.max(deadline - (deadline - cycle.0) / 10))
                 .then(|| format!("by the learned durations it will end at {end}, and its deadline is {due}"))
+        })
+    }
+
+    fn sender_advice(&self, id: TaskId) -> Option<String> {
+        let task = self.tasks[&id].task();
+        task.notify.iter().enumerate().find_map(|(place, target)| {
+            let needs = Needs::of(&delivery_task(&task.name, target), false);
+            let lack = hopeless_words(self, &needs, self.hopeless(&needs)?);
+            Some(format!("no agent can send to `notify[{place}]`: a notification {lack}"))
         })
     }
 

@@ -167,7 +167,7 @@ impl State {
         busy_with: Option<u64>,
     ) -> Result<Vec<String>, Refusal> {
         if let Some(fires) = run.dropped {
-            let fire = fire.unwrap_or(Micros::MAX).clamp(micros(fires.first_time), micros(fires.last_time));
+            let fire = fire.unwrap_or(Micros::MAX).min(micros(fires.last_time)).max(micros(fires.first_time));
             let (name, time) = (self.tasks[&id].name(), local_words(fire, &self.zone(id)));
             let mut sentences =
                 vec![format!("The fire of {name} at {time} was {}.", drop_reason_words(fires.reason()))];

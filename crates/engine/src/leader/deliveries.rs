@@ -31,8 +31,8 @@ pub(super) struct Deliveries {
     in_flight: BTreeMap<u64, Delivery>,
     /// When to look at an outbox again. An entry may be outdated, which costs only a look.
     looks: BTreeSet<(Micros, OutboxKey)>,
-    /// Outboxes with a notice that is due.
-    ready: BTreeSet<OutboxKey>,
+    /// Outboxes with a notice that is due, in that order: targets that hang must not keep the others out.
+    ready: BTreeSet<(Micros, OutboxKey)>,
 }
 
 impl Engine {
@@ -55,12 +55,12 @@ impl Engine {
         while let Some(key) = self.draft.changed_outboxes.pop_first() {
             let Some(keep_until) = self.draft.tidy_outbox(key) else { continue };
             match next_notice(&self.state().outboxes[&key]).map_or(keep_until, |(due, _)| due) {
-                due if due <= self.now.wall => drop(self.deliveries.ready.insert(key)),
+                due if due <= self.now.wall => drop(self.deliveries.ready.insert((due, key))),
                 due => drop(self.deliveries.looks.insert((due, key))),
             }
         }
         while self.deliveries.in_flight.len() < MAX_IN_FLIGHT
-            && let Some(key) = self.deliveries.ready.pop_first()
+            && let Some((_, key)) = self.deliveries.ready.pop_first()
         {
             if let Some(outbox) = self.state().outboxes.get(&key).cloned()
                 && !self.deliveries.in_flight.values().any(|sent| sent.key == key)

@@ -112,6 +112,8 @@ impl Engine {
             engine.draft.edit_meta().sweep_micros = now.wall;
         }
         engine.touch_live_tasks();
+        // A child that has some of its parents' results must notice when it need not wait for the others.
+        engine.draft.touched.extend(engine.draft.state.outcomes.keys().map(|(child, _)| *child));
         engine.draft.changed_outboxes = engine.draft.state.outboxes.keys().copied().collect();
         engine.await_unknown_runs();
         engine.notice_outage();

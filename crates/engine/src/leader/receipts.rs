@@ -20,6 +20,9 @@ pub struct Caller {
     pub prefix: String,
 }
 
+/// A viewer may do these without end, which would push the real changes out of the record.
+const UNAUDITED: [&str; 3] = ["CreateSignInCode", "StartSession", "EndSession"];
+
 /// The parts that all changing requests share.
 #[derive(Clone, Debug, Default)]
 pub struct Envelope {
@@ -91,7 +94,7 @@ impl Engine {
         let outcome = carry_out(&mut self.draft);
         self.draft.state.scope.clear();
         let reply = outcome?;
-        if !self.draft.caller.is_empty() {
+        if !self.draft.caller.is_empty() && !UNAUDITED.contains(&action) {
             self.draft.audit(action, &subject);
         }
         self.draft.finish_graph_edits();

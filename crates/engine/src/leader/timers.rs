@@ -79,11 +79,13 @@ impl Engine {
 
     /// Deadlines pass during a pause too, and that is when someone needs to be told.
     pub(super) fn look_at_deadlines(&mut self) {
-        for _ in 0..TASKS_PER_ROUND {
-            let Some((_, id)) = self.state().watches.get_min().filter(|(time, _)| *time <= self.now.wall) else {
-                return;
-            };
-            self.draft.look_at_deadline(*id);
+        // A look costs as much as the task has ancestors.
+        let mut visited = 0;
+        while visited < TASKS_PER_ROUND
+            && let Some((_, id)) = self.state().watches.get_min().copied().filter(|(time, _)| *time <= self.now.wall)
+        {
+            visited += 1 + self.state().ancestors(id, |_| true).len();
+            self.draft.look_at_deadline(id);
         }
     }
 

@@ -31,6 +31,11 @@ impl State {
         name.starts_with(&self.scope)
     }
 
+    /// A task's name, as far as the caller may know it.
+    pub(crate) fn shown<'a>(&self, name: &'a str) -> &'a str {
+        if self.in_scope(name) { name } else { "another task" }
+    }
+
     pub(crate) fn check_scope(&self, name: &str) -> Result<(), Refusal> {
         if self.in_scope(name) {
             return Ok(());

@@ -1,4 +1,5 @@
 use prost::Message;
+use quoron_engine::limits::MAX_SELECTOR_BYTES;
 use quoron_engine::{Caller, Draft, Envelope, Reason, Refusal, validate};
 use quoron_proto::v1::{
     ChangeTasksRequest, CreateTokenRequest, ListAuditEntriesRequest, ListTasksRequest, Role, RunTasksRequest,
@@ -83,4 +84,29 @@ fn the_audit_record_pages_through_what_was_carried_out() {
     }
     assert_eq!(entries, [5, 4, 3, 2, 1].map(|sequence| format!("{sequence} team RunTasks")));
     assert_eq!(request.page_token, "");
+}
+
+#[test]
+fn a_prefix_hides_other_names_from_refusals_and_alarms() {
+    let mut world = World::new(&format!(
+        "{TEAMS}\n  - {{name: web/hog, resources: {{dwh: 1}}, steps: [shell: sleep 9h]}}\npools: {{dwh: 1}}"
+    ));
+    let refusal = as_data(&mut world, |draft| draft.delete_task("data/a", "")).unwrap_err();
+    assert!(refusal.message.contains("followed by data/b, another task;"), "{refusal}");
+
+    world.run("web/hog");
+    let late = "- {name: data/late, schedule: '0 1 * * *', resources: {dwh: 1}, deadline: 1h, notify: [command: ok], steps: [shell: ok]}";
+    as_data(&mut world, |draft| draft.apply_tasks(validate::apply(file(late))?)).unwrap();
+    world.pass("3h");
+    let alarm = &world.starts.last().unwrap().assignment.params["message"];
+    assert!(alarm.contains("held by another task's run"), "{alarm}");
+}
+
+#[test]
+fn a_selector_has_a_limit() {
+    let state = World::new(TEAMS).follower;
+    let list =
+        |length| state.list_tasks(&ListTasksRequest { selector: format!("{:length$}", "x=y"), ..Default::default() });
+    assert_eq!(list(MAX_SELECTOR_BYTES).unwrap().tasks.len(), 2);
+    assert!(list(MAX_SELECTOR_BYTES + 1).unwrap_err().to_string().contains("2048 bytes"));
 }

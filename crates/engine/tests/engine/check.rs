@@ -57,3 +57,11 @@ fn each_other_kind_of_trouble_is_found_and_a_sound_task_has_none() {
     ];
     assert_eq!(kinds(&world), expected.map(|(task, kind)| (task.to_owned(), kind)));
 }
+
+#[test]
+fn a_secret_that_a_target_lacks_is_named_before_any_failure() {
+    let world = World::new("- {name: a, timeout: 1h, notify: [{command: ok, secrets: [zz]}], steps: [shell: ok]}");
+    let [finding] = &findings(&world)[..] else { panic!() };
+    assert_eq!(finding.kind(), FindingKind::Undelivered);
+    assert!(finding.message.contains("secret zz"), "{}", finding.message);
+}

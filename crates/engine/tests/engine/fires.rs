@@ -112,3 +112,13 @@ fn an_idle_cluster_writes_nothing() {
     world.pass("30days");
     assert_eq!(world.writes, writes);
 }
+
+#[test]
+fn removing_jitter_keeps_the_fire_that_it_held_back() {
+    let mut world = World::new("- {name: a, schedule: '0 1 * * *', jitter: 12h, steps: [shell: ok]}");
+    world.pass("3601s");
+    let before = world.runs("a").len();
+    world.apply("- {name: a, schedule: '0 1 * * *', steps: [shell: ok]}");
+    world.pass("1m");
+    assert_eq!((before, world.started()), (0, vec!["01:00:01 a.1.1 on one".to_owned()]));
+}

@@ -84,3 +84,17 @@ fn a_fire_that_waits_for_parents_is_accounted_for() {
     world.unlink("manual", "timed").unwrap();
     assert_eq!(world.journal("timed"), ["01:00..02:00 unpaired x2", "03:00 succeeded"]);
 }
+
+#[test]
+fn a_waiting_child_is_released_by_an_edit_after_a_failover() {
+    let mut world = World::new(
+        "- {name: a, schedule: '0 1 * * *', steps: [shell: ok]}
+  - {name: b, schedule: '0 5 * * *', steps: [shell: ok]}
+  - {name: c, after: [a, b], steps: [shell: ok]}",
+    );
+    world.pass("2h");
+    world.fail_over("1s");
+    world.set_active("b", false);
+    world.pass("1m");
+    assert_eq!(world.runs("c").len(), 1);
+}

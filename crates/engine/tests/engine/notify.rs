@@ -99,3 +99,48 @@ fn a_deadline_passes_also_when_no_run_ever_came() {
     assert_eq!(sent(&world), ["03:00 deadline"]);
     assert!(last_message(&world).contains("the cluster is paused"));
 }
+
+#[test]
+fn targets_that_fail_slowly_do_not_keep_a_sound_one_out() {
+    let task = |name: String, command| format!("{{name: {name}, notify: [command: {command}], steps: [shell: fail]}}");
+    let mut tasks: Vec<String> = (0..70).map(|number| task(format!("a{number}"), "sleep 30s fail")).collect();
+    tasks.push(task("z".into(), "ok"));
+    let mut world = World::new(&format!("[{}]", tasks.join(", ")));
+    for number in 0..70 {
+        world.run(&format!("a{number}"));
+    }
+    world.run("z");
+    world.pass("2m");
+    assert!(
+        world.starts.iter().any(|start| start.assignment.params.get("message").is_some_and(|it| it.starts_with("z.1")))
+    );
+}
+
+#[test]
+fn a_waiting_notice_follows_a_mended_target_and_ends_with_its_task() {
+    let task = |command| format!("- {{name: a, notify: [command: {command}], steps: [shell: fail]}}");
+    for mended in [Some("ok"), None] {
+        let mut world = World::new(&task("fail"));
+        world.run("a");
+        world.pass("5m");
+        let tries = sent(&world).len();
+        match mended {
+            Some(command) => drop(world.apply(&task(command))),
+            None => world.ask(|draft| draft.delete_task("a", "")).unwrap(),
+        }
+        world.pass("1h");
+        assert_eq!(sent(&world).len() - tries, usize::from(mended.is_some()));
+    }
+}
+
+#[test]
+fn every_deadline_of_a_chain_is_watched_though_that_takes_many_rounds() {
+    let link = |n: u32| {
+        format!("{{name: t{n}, after: [t{}], deadline: 1h, notify: [command: ok], steps: [shell: ok]}}", n - 1)
+    };
+    let chain: Vec<String> = (1..=100).map(link).collect();
+    let mut world =
+        World::new(&format!("[{{name: t0, schedule: '0 1 * * *', steps: [shell: sleep 5h]}}, {}]", chain.join(", ")));
+    world.pass("3h");
+    assert_eq!(sent(&world), vec!["02:00 deadline"; 100]);
+}

@@ -137,3 +137,13 @@ fn a_handler_step_waits_until_an_application_serves_it() {
     world.say("one", quoron_proto::agent::attach_request::Message::Offer(offer));
     assert_eq!(world.journal("a"), ["00:00 succeeded"]);
 }
+
+#[test]
+fn a_run_that_a_dedicated_agent_will_not_take_does_not_block_its_fires() {
+    let mut world = World::without_agents();
+    world.apply("- {name: own, agent: vault, schedule: '@hourly', steps: [shell: ok]}");
+    world.run("own");
+    world.add_agent(Profile { dedicated: true, ..profile("vault") });
+    world.pass("121m");
+    assert_eq!(world.started(), ["01:00 own.2.1 on vault", "02:00 own.3.1 on vault"]);
+}

@@ -93,6 +93,7 @@ fn backfill_runs_each_past_fire_in_order_by_the_tasks_zone() {
     assert_eq!(dates, ["2027-01-01", "2027-01-02", "2027-01-03"]);
 
     assert_eq!(world.backfill("a", "2027-01-04", "2030-01-01").unwrap().len(), 1);
+    assert!(world.backfill("a", "2026-12-30", "2026-12-28").unwrap_err().to_string().contains("swap"));
     assert!(world.backfill("a", "2027-02-01", "").unwrap_err().to_string().contains("no past fire"));
     world.apply("- {name: a, schedule: '@hourly', steps: [shell: ok]}");
     assert_eq!(world.backfill("a", "1990-01-01", "").unwrap_err().reason, Reason::LimitReached);

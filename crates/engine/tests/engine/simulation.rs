@@ -64,3 +64,19 @@ fn a_simulation_ends_even_if_a_task_can_never_start() {
     let trace = simulate(&scenario("- {name: a, schedule: '@hourly', agent: far, steps: [shell: x]}", "3h")).unwrap();
     assert_eq!((trace.cost(None).ran, trace.cost(None).dropped), (0, 2));
 }
+
+#[test]
+fn a_requested_graph_is_told_from_the_fires_around_it() {
+    let tasks = crate::world::file(
+        "- {name: a, schedule: '@hourly', steps: [shell: ok]}
+  - {name: p, schedule: '@hourly', steps: [shell: ok]}
+  - {name: c, after: [p], steps: [shell: ok]}",
+    );
+    let (start, hour) = (1_800_000_000_000_000, 3_600_000_000);
+    let agents = vec![quoron_proto::agent::Profile { name: "any".to_owned(), ..Default::default() }];
+    let (end, run) = (start + 3 * hour, vec!["p".to_owned()]);
+    let scenario = Scenario { tasks, agents, start, end, run, default_length: hour / 60, ..Scenario::default() };
+    let requested = quoron_engine::simulation::simulate(&scenario).unwrap().requested(&scenario);
+    let ends: Vec<_> = requested.0.iter().map(|run| (&*run.task, run.end_time.unwrap().seconds)).collect();
+    assert_eq!(ends, [("p", 1_800_000_060), ("c", 1_800_000_120)]);
+}

@@ -37,6 +37,11 @@ fn each_mistake_is_named() {
         ("params: {day: 1, DAY: 2}, steps: [shell: x]", "only in case"),
         ("labels: {'a,b': c}, steps: [shell: x]", "no selector could match"),
         ("timezone: Mars/Olympus, steps: [shell: x]", "Mars/Olympus"),
+        ("timeout: 0s, steps: [shell: x]", "from 1ms to 365d; for no limit, leave it out"),
+        ("steps: [shell: 'echo {{scheduled_date}}']", "$QUORON_SCHEDULED_DATE"),
+        ("params: {day: 1}, steps: [exec: [echo, '{{ day }}']]", "$QUORON_PARAM_DAY"),
+        ("steps: [{shell: x, on_stop: 'echo {{task}}'}]", "write {'{'task}} for"),
+        ("notify: [command: 'echo {{message}}'], steps: [shell: x]", "$QUORON_PARAM_MESSAGE"),
         ("jitter: 5m, steps: [shell: x]", "without a `schedule`"),
     ] {
         let found = problems(&format!("- {{name: a, {fields}}}"));
@@ -52,4 +57,10 @@ fn names_take_any_script() {
     }
     assert!(problems(&format!("- {{name: {}, steps: [shell: ok]}}", "é".repeat(129))).contains("limit of 128"));
     assert!(problems("- {name: a.b, steps: [shell: ok]}").contains("holds '.'"));
+}
+
+#[test]
+fn a_script_may_hold_other_braces() {
+    let task = r#"- {name: a, steps: [shell: "docker ps --format '{{.ID}} {{other}}' {'{'task}}"]}"#;
+    assert_eq!(World::without_agents().apply(task).created, 1);
 }

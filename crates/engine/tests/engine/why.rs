@@ -184,3 +184,15 @@ fn a_fire_without_a_record_is_explained_too() {
     crate::journal::truncate(&mut world, Some(1));
     assert!(why(&world, "a", "01:00").contains("no longer in the journal"));
 }
+
+#[test]
+fn a_dropped_repeat_that_is_older_than_the_fire_before_it_is_explained() {
+    let mut world = World::new("- {name: a, schedule: '@hourly', repeat: 1, steps: [shell: sleep 90m]}");
+    world.pass("130m");
+    world.set_paused("a", true);
+    world.pass("30m");
+    world.set_active("a", false);
+    let fires = world.runs("a").pop().unwrap().dropped.unwrap();
+    assert_eq!((fires.count, fires.last_time.unwrap().seconds - fires.first_time.unwrap().seconds), (2, 3600));
+    assert!(why(&world, "a", "02:10").contains("The fire of a at"));
+}
