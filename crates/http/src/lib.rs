@@ -52,6 +52,14 @@ impl Client {
         Outcome { status, error }
     }
 
+    /// What is sent after `Authorization: Basic` for the user and password in the URL, if it has any.
+    pub async fn basic_credentials(&self, http: &HttpRequest, values: &BTreeMap<String, Value>) -> Option<String> {
+        let call = http.url.contains('@').then(|| render_http(http, values))?.ok()?;
+        let transport = self.transport.get_or_try_init(transport::build).await.ok()?;
+        let request = transport.get(call.url).build().ok()?;
+        Some(request.headers().get("authorization")?.to_str().ok()?.strip_prefix("Basic ")?.to_owned())
+    }
+
     async fn call(&self, request: &Request<'_>, last_status: &mut Option<u16>) -> Result<(), String> {
         let mut call = prepare(request)?;
         let transport = self.transport.get_or_try_init(transport::build).await?;

@@ -44,7 +44,7 @@ fn crontab(text: &str) -> Import {
 #[test]
 fn a_line_runs_as_cron_ran_it_with_the_variables_above_it() {
     let import = crontab(
-        "@daily a {{task}} # b\nA = \" x \"\nB=y # z\nSHELL=/bin/bash\nHOME=/srv\nCRON_TZ=Asia/Tokyo\nMAILTO=ops\n\
+        "@daily a {{.ID}} # b\nA = \" x \"\nB=y # z\nSHELL=/bin/bash\nHOME=/srv\nCRON_TZ=Asia/Tokyo\nMAILTO=ops\n\
          5\t4 * * *  X=1 b\n@reboot c",
     );
     let [first, second] = &tasks(&import)[..] else { panic!() };
@@ -53,7 +53,7 @@ fn a_line_runs_as_cron_ran_it_with_the_variables_above_it() {
         ("Europe/Berlin", Overlap::Allow, seconds(60))
     );
     let step = &first.steps[0];
-    assert_eq!(step.exec, ["/bin/sh", "-c", "a {{task}} # b"]);
+    assert_eq!(step.exec, ["/bin/sh", "-c", "a {{.ID}} # b"]);
     assert_eq!([&step.user, &step.workdir, &step.env["PATH"]], ["ada", "/home/ada", "/usr/bin:/bin"]);
     assert!(!step.env.contains_key("A"));
     let step = &second.steps[0];
@@ -207,4 +207,11 @@ fn dkrons_jobs_keep_their_schedules_parents_and_executors() {
     assert_eq!([&request.body, &call.params["braces"]], ["a {{braces}}task}} {{braces}}x}}", "{{"]);
     assert_eq!(request.accepted_statuses, [200, 404]);
     assert_notes(&import, &["executor_config.expectBody, owner", "`kafka`", "parent dkron/queue", "no fire left"]);
+}
+
+#[test]
+fn a_command_with_a_built_in_placeholder_is_named_and_left_out() {
+    let import = crontab("@daily a {{task}}\n@daily b");
+    assert_eq!(import.tasks().count(), 1);
+    assert!(import.report().iter().any(|note| note.contains("not imported") && note.contains("{{task}}")));
 }

@@ -17,6 +17,9 @@ use crate::types::LogId;
 /// A backup gives up before it leaves the log less room than this.
 const SPARE_BYTES: u64 = 16 << 20;
 
+const NO_HEADER: &str = "it does not begin as one, so it is another kind of file or its start is damaged; \
+    if it is compressed, as by gzip, unpack it first";
+
 impl Store {
     /// Copies all that is applied into a file without a name, while later entries are applied. It blocks.
     ///
@@ -48,7 +51,10 @@ pub(crate) fn read(
     input: impl Read,
     name: &Path,
 ) -> Result<(LogId, impl Iterator<Item = io::Result<(Bytes, Bytes)>>), Error> {
-    let mut frames = Frames::open(input, name).map_err(|cause| refusal(name, cause))?;
+    let mut frames = Frames::open(input, name).map_err(|cause| match cause.kind() {
+        io::ErrorKind::InvalidData => refusal(name, invalid(NO_HEADER)),
+        _ => refusal(name, cause),
+    })?;
     let last = frames.position.last_log_id.ok_or_else(|| refusal(name, invalid("it has no position")))?;
     let mut puts = Vec::new().into_iter();
     let mut next = move || loop {

@@ -10,7 +10,9 @@ mod sql;
 mod value;
 
 pub use error::Error;
-pub use http::{HttpCall, HttpError, check_http, render_http};
+pub use http::{HttpCall, HttpError, check_http, encodings, render_http};
 pub use placeholder::{Placeholder, placeholders};
-pub use sql::{Dialect, Effect, Parameter, Place, Statement, check_once, check_once_in, check_sql, parse_sql};
+pub use sql::{
+    Counterpart, Dialect, Effect, Parameter, Place, Statement, check_once, check_once_in, check_sql, parse_sql,
+};
 pub use value::{BUILT_IN, Value};

@@ -17,6 +17,11 @@ impl Secrets {
         )
     }
 
+    /// These secrets and one more.
+    pub fn with(&self, value: String) -> Self {
+        Self([self.0.clone(), Self::new([value]).0].concat())
+    }
+
     pub fn mask_text(&self, text: &mut String) {
         let mut masked = Vec::new();
         Masker::new(self).write(text.as_bytes(), true, |piece| masked.extend_from_slice(piece));

@@ -133,7 +133,9 @@ impl Executor {
         tracing::info!(step_id = job.id, attempt = job.assignment.attempt, "step started");
         let began = Utc::now();
         let recording = self.archive.record(Key::new(&job.assignment.run_id, job.assignment.fence, job.number));
-        let (pace, mut output) = (recording.pace(), Output::new(&self.secrets, recording));
+        let extended = self.basic_credentials(job).await.map(|credentials| self.secrets.with(credentials));
+        let secrets = extended.as_ref().unwrap_or(&self.secrets);
+        let (pace, mut output) = (recording.pace(), Output::new(secrets, recording));
         let mut result = match job.step() {
             Some(step) => pace.drive(self.perform(job, step, guard, &mut output)).await,
             None => failed(format!("the task has no step {}", job.number)),
@@ -143,7 +145,7 @@ impl Executor {
         result.start_time = guard.timer.start_time().or((!was_stopped).then_some(began)).map(timestamp);
         result.end_time.get_or_insert_with(|| timestamp(Utc::now()));
         output.finish(&mut result);
-        texts(&mut result).for_each(|text| self.secrets.mask_text(text));
+        texts(&mut result).for_each(|text| secrets.mask_text(text));
         if result.state() != StepState::TimedOut {
             result.diagnosis.clear();
         }
@@ -152,6 +154,12 @@ impl Executor {
             clip(&mut result.error, MAX_DIAGNOSIS_BYTES);
         }
         job.result(result)
+    }
+
+    /// Base64 of a user and a password together matches no spelling of either.
+    async fn basic_credentials(&self, job: &Job<'_>) -> Option<String> {
+        let (Kind::Http(request), secrets) = self.offer.admit(job.step()?).ok()? else { return None };
+        self.http.basic_credentials(request, &job.values(&secrets)).await
     }
 
     async fn perform(&self, job: &Job<'_>, step: &Step, guard: &mut Guard, output: &mut Output<'_>) -> StepResult {

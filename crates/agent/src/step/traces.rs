@@ -2,21 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use super::offer::StepSecrets;
 
-const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// A shorter match is more likely chance, and tells little.
 const MIN_STUMP_BYTES: usize = 4;
 
-/// The value as it is, and as a server echoes it from a URL or a JSON body.
+/// The value as it is, and as a server echoes it from a URL or a body.
 pub fn spellings(value: &str) -> BTreeSet<String> {
     // A value from a file often ends in a newline, which scripts and servers drop.
-    let value = value.trim();
-    let quoted = serde_json::Value::from(value).to_string();
-    [value.to_owned(), utf8_percent_encode(value, ESCAPED_IN_URLS).to_string(), quoted[1..quoted.len() - 1].to_owned()]
-        .into()
+    quoron_template::encodings(value.trim()).into_iter().collect()
 }
 
 /// Long values and messages of SQL steps arrive cut off with `…`, perhaps in the middle of a secret.

@@ -144,6 +144,16 @@ async fn an_http_step_sends_its_values_and_masks_the_answer() {
     drop(connection);
     let result = leader.finish(1).await;
     assert_eq!((result.state(), result.http_status, &*result.output), (Failed, 404, "/7?key=*** *** ***"));
+
+    let mut step = Step { secrets: vec!["token".into()], ..get(&server, "/") };
+    let request = step.http.as_mut().unwrap();
+    request.url = request.url.replace("//", "//u:{{token}}@");
+    leader.assign(assignment(2, [step]));
+    let (mut connection, head) = take_call(&server).await;
+    let basic = head.lines().find_map(|line| line.strip_prefix("authorization: ")).unwrap();
+    connection.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{basic} t0k/&#34;en=").as_bytes()).await.unwrap();
+    drop(connection);
+    assert_eq!(leader.finish(2).await.output, "Basic *** ***");
     agent.stop().await;
 }
 

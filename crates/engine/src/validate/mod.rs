@@ -17,7 +17,7 @@ use crate::limits::{
 use crate::refusal::{Problem, Refusal, quoted, shortened};
 use crate::selector::Selector;
 use crate::state::Amounts;
-use crate::time::{HOUR, Micros, SECOND, span, words};
+use crate::time::{DAY, HOUR, Micros, SECOND, span, words};
 
 /// A task as it will be stored. It is sound if checking it added no problem.
 pub struct Checked {
@@ -65,7 +65,11 @@ impl Report<'_> {
     fn within(&mut self, field: &str, duration: Option<prost_types::Duration>, least: Micros, most: Micros) {
         let Some(given) = duration else { return };
         if given.seconds < 0 || given.nanos < 0 || !(least..=most).contains(&span(duration)) {
-            self.add(field, format!("must be from {} to {}", words(least), words(most)));
+            // In months and their remainder, a round limit is unreadable.
+            let most = if most % DAY == 0 { format!("{}d", most / DAY) } else { words(most) };
+            let is_off = field.ends_with("timeout") && given == prost_types::Duration::default();
+            let hint = if is_off { "; for no limit, leave it out" } else { "" };
+            self.add(field, format!("must be from {} to {most}{hint}", words(least)));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use quoron_proto::v1::{Step, Task};
-use quoron_template::{BUILT_IN, check_http, check_sql};
+use quoron_template::{BUILT_IN, check_http, check_sql, placeholders};
 
 use super::{Report, is_variable_name};
 use crate::limits::{MAX_DURATION, MAX_NAME_CHARS, MAX_SECRETS, MAX_STEP_BYTES};
@@ -42,6 +42,9 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
     report.within("idle_timeout", step.idle_timeout, MILLISECOND, MAX_DURATION);
     report.no_nul("on_stop", &step.on_stop);
     secrets(step, task, report);
+    no_placeholders("shell", [&step.shell], task, report);
+    no_placeholders("exec", &step.exec, task, report);
+    no_placeholders("on_stop", [&step.on_stop], task, report);
 
     let is_known = |name: &str| {
         BUILT_IN.contains(&name) || task.params.contains_key(name) || step.secrets.iter().any(|secret| secret == name)
@@ -56,6 +59,18 @@ pub(super) fn check(step: &Step, task: &Task, report: &mut Report) {
         ("handler", _) => super::task::name("handler", &step.handler, report),
         _ => process(step, report),
     }
+}
+
+/// A process would get the braces as they are. Other names pass, as many programs have templates of their own.
+fn no_placeholders<'a>(field: &str, texts: impl IntoIterator<Item = &'a String>, task: &Task, report: &mut Report) {
+    let mut names = texts.into_iter().flat_map(|text| placeholders(text)).map(|found| found.name);
+    let Some(name) = names.find(|name| BUILT_IN.contains(name) || task.params.contains_key(*name)) else { return };
+    let prefix = if BUILT_IN.contains(&name) { "QUORON_" } else { "QUORON_PARAM_" };
+    let (written, literal) = (["{{", name, "}}"].concat(), ["{'{'", name, "}}"].concat());
+    let place = if field == "exec" { "in a `shell` step, " } else { "" };
+    let advice =
+        format!("{place}use \"${prefix}{}\", or write {literal} for the braces themselves", name.to_uppercase());
+    report.add(field, format!("{written} is filled in only in `sql` and `http`; {advice}"));
 }
 
 fn secrets(step: &Step, task: &Task, report: &mut Report) {

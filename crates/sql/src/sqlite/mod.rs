@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quoron_template::{Dialect, Place, Value};
+use quoron_template::{Counterpart, Dialect, Parameter, Place, Value};
 use rusqlite::types::{Value as SqliteValue, ValueRef};
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 use tokio::task::spawn_blocking;
@@ -127,9 +127,12 @@ impl Session for SqliteSession {
     }
 
     async fn run(&mut self, work: Work<'_>, capture: &mut Capture) -> Result<(), Failure> {
-        let (command, text) = (work.statement.command.clone(), work.statement.render(|_| "?".into()));
-        let places = work.statement.parameters.iter().map(|parameter| parameter.place);
-        let values: Vec<_> = work.values.into_iter().zip(places).map(bind).collect();
+        let (command, mut values) = (work.statement.command.clone(), Vec::new());
+        let text = work.statement.render(|index| {
+            let (marker, bound) = bind(work.values[index], &work.statement.parameters[index]);
+            values.extend(bound);
+            marker.into()
+        });
         let (connection, shared, gate) = (self.connection.take(), self.shared.clone(), self.gate.clone());
         let empty = capture.fresh();
         let mut running = spawn_blocking(move || -> Result<_, Failure> {
@@ -255,9 +258,23 @@ fn run_once(
     Ok(capture)
 }
 
+/// The SQL that stands for a parameter, and its values. No number equals any text unless one side has an affinity.
+fn bind(value: &Value, parameter: &Parameter) -> (&'static str, Vec<SqliteValue>) {
+    let (plain, text) = (plain_value(value, parameter.place), value.to_text().unwrap_or_default());
+    let is_number = matches!(plain, SqliteValue::Integer(_) | SqliteValue::Real(_));
+    match parameter.counterpart {
+        Counterpart::Text if is_number => ("?", vec![text.into()]),
+        Counterpart::List if is_number => ("?, ?", vec![plain, text.into()]),
+        // The cast's affinity makes SQLite read digits on the other side as a number too.
+        Counterpart::Unknown if is_number => ("CAST(? AS NUMERIC)", vec![plain]),
+        Counterpart::Number if text.parse().is_ok_and(f64::is_finite) => ("CAST(? AS NUMERIC)", vec![plain]),
+        _ => ("?", vec![plain]),
+    }
+}
+
 /// To SQLite any text is greater than any number, so `count(*) > '5'` is never true. Text is therefore bound as a
 /// number if that number reads as the very same text, or if it is a threshold with a decimal point, like `1.50`.
-fn bind((value, place): (&Value, Place)) -> SqliteValue {
+fn plain_value(value: &Value, place: Place) -> SqliteValue {
     /// SQLite prints other fractions rounded, or with an exponent.
     fn prints_back(number: f64, text: &str) -> bool {
         text.len() <= 16 && number.is_finite() && number.abs() >= 0.001 && number.to_string() == text

@@ -11,6 +11,7 @@ use crate::support::{ALL, Kind, SERVERS, Step, on_each, rows};
 fn step(script: &str) -> Step {
     let params = [
         ("two", "2"),
+        ("year", "2027"),
         ("half", "0.5"),
         ("word", "b"),
         ("day", "2027-03-01"),
@@ -87,6 +88,21 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (&[MariaDb], "SET time_zone = '+09:00'; SELECT n FROM t WHERE ts = {{scheduled_time}}", "2"),
     (&[MariaDb], "SELECT n FROM t WHERE d = {{scheduled_date}} - INTERVAL {{two}} DAY + INTERVAL 1 DAY", "1"),
     (&[MariaDb], "SET @word = {{word}}; SELECT @word, @other := {{run}}", "b|2"),
+    (&[Sqlite], "SELECT strftime('%Y', '2027-03-01') = {{year}}, {{year}} = strftime('%Y', '2027-03-01')", "1|1"),
+    (&[Sqlite], "SELECT count(*) FROM t WHERE strftime('%Y', d) BETWEEN {{year}} AND {{year}}", "3"),
+    (&[Sqlite], "SELECT count(*) FROM t WHERE strftime('%Y', d) > {{year}} OR substr(d, 1, 4) IS NOT {{year}}", "0"),
+    (&[Sqlite], "SELECT count(*) FROM t WHERE substr(d, 1, 4) IN (1, {{year}}) AND length(s) + 1 IN ({{two}})", "3"),
+    (
+        &[Sqlite],
+        "SELECT strftime('%Y', d) AS y, count(*) c FROM t GROUP BY y HAVING y = {{year}} AND c > {{two}}",
+        "2027|3",
+    ),
+    (&[Sqlite], "SELECT n FROM t WHERE n || '' = {{run}} AND CASE trim(n) WHEN {{two}} THEN 1 END", "2"),
+    (&[Sqlite], "SELECT n FROM t WHERE coalesce(s, '') = {{two}} AND coalesce(n, 0) > {{two}}", "3"),
+    (&[Sqlite], "SELECT (SELECT trim(s) FROM t WHERE n = 3) = {{two}}, json_array('2') ->> 0 = {{two}}", "1|1"),
+    (&[Sqlite], "SELECT trim('02') = {{two}}, trim('7') = {{code}}, trim('007') = {{code}}, '2' = {{two}}", "0|0|1|1"),
+    (&[Sqlite], "SELECT length('ab') = {{two}}, length('ab') < {{code}}, length('12345678') > {{code}}", "1|1|1"),
+    (&[Sqlite], "SELECT count(*) FROM t WHERE date(d) < {{year}}", "0"),
     (&[Sqlite], "SELECT datetime({{scheduled_time}}, '-1 hour')", "2027-03-01 11:00:00"),
 ];
 

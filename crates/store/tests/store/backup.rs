@@ -80,6 +80,14 @@ async fn every_cut_every_changed_byte_and_an_addition_is_refused() {
 }
 
 #[test]
+fn another_kind_of_file_is_refused_as_such() {
+    for bytes in [&b"\x1f\x8b\x08\0\0\0\0\0\0\x03"[..], b"tasks: [{name: a}]"] {
+        let message = verify_backup(bytes, Path::new("file")).unwrap_err().to_string();
+        assert!(message.contains("another kind of file") && message.contains("unpack"), "{message}");
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused_as_such() {
     let header = SnapshotHeader { format_version: FORMAT_VERSION + 1, position: None };
     let body = prost::Message::encode_to_vec(&SnapshotFrame { content: Some(snapshot_frame::Content::Header(header)) });

@@ -47,7 +47,11 @@ pub(super) fn percent_encode(before: &str, value: &Value) -> Result<String, &'st
     if matches!(before.as_bytes(), [.., b'%'] | [.., b'%', b'0'..=b'9' | b'a'..=b'f' | b'A'..=b'F']) {
         return Err("follows an unfinished `%` escape; write `%25` for the sign itself");
     }
-    Ok(utf8_percent_encode(&text_of(value), ESCAPED).to_string())
+    Ok(escape(&text_of(value)))
+}
+
+pub(super) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 fn split_before<'a>(text: &'a str, delimiters: &[char]) -> (&'a str, &'a str) {

@@ -70,12 +70,17 @@ fn json_encoder() -> impl FnMut(&str, &Value) -> Result<String, &'static str> {
                 _ => {}
             }
         }
-        let quoted = serde_json::Value::String(text_of(value)).to_string();
+        let escaped = escape_json(&text_of(value));
         Ok(match value {
-            _ if in_string => quoted[1..quoted.len() - 1].to_owned(),
+            _ if in_string => escaped,
             Value::Integer(number) => number.to_string(),
             Value::Null => "null".to_owned(),
-            _ => quoted,
+            _ => format!("\"{escaped}\""),
         })
     }
+}
+
+pub(super) fn escape_json(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }

@@ -73,6 +73,11 @@ pub fn render_http(request: &HttpRequest, values: &BTreeMap<String, Value>) -> R
     })
 }
 
+/// The forms that `text` takes in a request: as it is, in a URL or a form, in JSON and in XML.
+pub fn encodings(text: &str) -> Vec<String> {
+    [text.to_owned(), address::escape(text), body::escape_json(text)].into_iter().chain(xml::escape(text)).collect()
+}
+
 fn method(request: &HttpRequest) -> Result<Method, HttpError> {
     if request.method.is_empty() {
         return Ok(if request.body.is_empty() { Method::GET } else { Method::POST });

@@ -44,7 +44,7 @@ impl Place {
     }
 }
 
-fn escape(text: &str) -> Result<String, &'static str> {
+pub(super) fn escape(text: &str) -> Result<String, &'static str> {
     let mut escaped = String::new();
     for letter in text.chars() {
         match letter {

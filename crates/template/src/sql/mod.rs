@@ -1,12 +1,14 @@
 //! From a script to its statements: `lexer` reads tokens, `splitter` groups them, `statement` finds the
 //! placeholders and `effect` judges what each statement may change.
 
+mod counterpart;
 mod effect;
 mod lexer;
 mod once;
 mod splitter;
 mod statement;
 
+pub use counterpart::Counterpart;
 pub use effect::Effect;
 pub use once::{check_once, check_once_in};
 pub use statement::{Parameter, Place, Statement};

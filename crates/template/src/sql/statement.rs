@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use super::counterpart::{Counterpart, counterparts};
 use super::lexer::{Kind, Token, is_at, is_before};
 use super::splitter::Splitter;
 use super::{Dialect, Effect, effect};
@@ -26,6 +27,8 @@ pub struct Statement<'a> {
 pub struct Parameter<'a> {
     pub name: &'a str,
     pub place: Place,
+    /// By the functions and operators of SQLite, and only in that dialect.
+    pub counterpart: Counterpart,
     range: Range<usize>,
 }
 
@@ -60,6 +63,8 @@ impl<'a> Statement<'a> {
             (Dialect::Postgres, "DECLARE") | (Dialect::MySql, "SET") | (Dialect::Sqlite, "ATTACH" | "VACUUM") => true,
             (_, command) => TAKE_VALUES.contains(&command),
         };
+        let is_needed = dialect == Dialect::Sqlite && tokens.iter().any(|token| token.kind == Kind::Placeholder);
+        let counterparts = counterparts(if is_needed { tokens } else { &[] });
         let mut parameters = Vec::new();
         for (index, token) in tokens.iter().enumerate() {
             if takes_values && dialect == Dialect::Postgres && token.kind == Kind::Word && token.text.starts_with('$') {
@@ -77,7 +82,8 @@ impl<'a> Statement<'a> {
                     (Kind::Quoted, true) => return Err(Error::InQuotes { name: name.into(), line: line() }),
                     _ => {
                         let range = token.start - start..token.end() - start;
-                        parameters.push(Parameter { name, place: place(tokens, index), range });
+                        let counterpart = counterparts.get(&index).copied().unwrap_or_default();
+                        parameters.push(Parameter { name, place: place(tokens, index), counterpart, range });
                     }
                 }
             }

@@ -86,10 +86,12 @@ fn report(session: &Session, scenario: &Scenario, trace: &Trace) -> Result<()> {
         .map(|(name, runs)| (name, runs.clone(), Trace(runs.into_iter().cloned().collect()).cost(None)))
         .collect();
     let total = trace.cost(None);
+    let requested = (!scenario.run.is_empty()).then(|| trace.requested(scenario));
     if session.json() {
         let tasks: BTreeMap<_, _> = rows.iter().map(|(name, _, cost)| (name, dynamic(cost))).collect();
         let runs: Vec<_> = trace.0.iter().map(dynamic).collect();
-        return print::json(&json!({"total": dynamic(&total), "tasks": tasks, "runs": runs}));
+        let requested = requested.map(|trace| dynamic(&trace.cost(None)));
+        return print::json(&json!({"total": dynamic(&total), "requested": requested, "tasks": tasks, "runs": runs}));
     }
     let idle: Vec<&str> = rows.iter().filter(|(_, _, cost)| cost.ran == 0).map(|(name, ..)| *name).collect();
     rows.retain(|(_, runs, _)| !runs.is_empty());
@@ -116,13 +118,19 @@ fn report(session: &Session, scenario: &Scenario, trace: &Trace) -> Result<()> {
     if !idle.is_empty() {
         text += &format!("Never ran: {}.\n", quoron_engine::listed(idle.into_iter(), ", "));
     }
-    if let Some(last) = trace.0.iter().rfind(|run| run.start_time.is_some()) {
-        let (end, after) = (time::full(last.end_time), time::took(last.scheduled_time, last.end_time));
-        text += &format!(
-            "{}; the last, of {}, ends at {end}, {after} after its fire.",
-            print::count(total.ran, "run"),
-            last.task
-        );
-    }
+    text += &match requested {
+        Some(requested) => {
+            let ending = ending(&requested, "the request").unwrap_or_else(|| "no run starts.".to_owned());
+            format!("The graph of {}: {ending}", scenario.run.join(", "))
+        }
+        None => ending(trace, "its fire").unwrap_or_default(),
+    };
     print::text(&text)
+}
+
+fn ending(trace: &Trace, origin: &str) -> Option<String> {
+    let last = trace.0.iter().rfind(|run| run.start_time.is_some())?;
+    let (end, after) = (time::full(last.end_time), time::took(last.scheduled_time, last.end_time));
+    let runs = print::count(trace.cost(None).ran, "run");
+    Some(format!("{runs}; the last, of {}, ends at {end}, {after} after {origin}.", last.task))
 }
