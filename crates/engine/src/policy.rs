@@ -63,15 +63,17 @@ pub(crate) fn is_process(step: &Step) -> bool {
 pub(crate) const DELIVERY_TIMEOUT: Micros = 30 * SECOND;
 
 /// The one-step task by which an agent delivers a notification.
-pub(crate) fn delivery_task(name: &str, target: &Notify) -> Task {
+pub(crate) fn delivery_task(name: &str, target: &Notify, count: u64) -> Task {
     const WEBHOOK_BODY: &str = r#"{"event": {{event}}, "task": {{task}}, "run": {{run}}, "time": {{scheduled_time}}, "message": {{message}}, "count": {{count}}}"#;
+    // A parameter is text, and would be quoted.
+    let webhook_body = WEBHOOK_BODY.replace("{{count}}", &count.to_string());
     let post = |url: &String, body: &str| {
         (!url.is_empty())
             .then(|| Box::new(HttpRequest { url: url.clone(), body: body.to_owned(), ..HttpRequest::default() }))
     };
     let step = Step {
         shell: target.command.clone(),
-        http: post(&target.webhook, WEBHOOK_BODY).or_else(|| post(&target.slack, r#"{"text": {{text}}}"#)),
+        http: post(&target.webhook, &webhook_body).or_else(|| post(&target.slack, r#"{"text": {{text}}}"#)),
         secrets: target.secrets.clone(),
         timeout: proto_length(DELIVERY_TIMEOUT),
         ..Step::default()

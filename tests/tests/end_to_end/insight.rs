@@ -109,6 +109,7 @@ fn a_notification_raised_just_before_the_leader_is_killed_still_arrives() {
     listener.set_nonblocking(true).unwrap();
     let told = receive(&listener);
     assert_eq!([&told["event"], &told["task"], &told["run"]], [&json!("failure"), &json!("nightly"), &json!(1)]);
+    assert_eq!(told["count"], 1);
     assert_eq!(told["message"], "nightly.1 failed: step 1: exit code 1");
 
     cluster.sandbox.write("mended", "");

@@ -163,7 +163,7 @@ impl State {
     fn sender_advice(&self, id: TaskId) -> Option<String> {
         let task = self.tasks[&id].task();
         task.notify.iter().enumerate().find_map(|(place, target)| {
-            let needs = Needs::of(&delivery_task(&task.name, target), false);
+            let needs = Needs::of(&delivery_task(&task.name, target, 1), false);
             let lack = hopeless_words(self, &needs, self.hopeless(&needs)?);
             Some(format!("no agent can send to `notify[{place}]`: a notification {lack}"))
         })

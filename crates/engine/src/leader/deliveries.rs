@@ -72,7 +72,7 @@ impl Engine {
 
     fn send_notice(&mut self, key: OutboxKey, outbox: &Outbox) {
         let Some((_, notice)) = next_notice(outbox).filter(|(due, _)| *due <= self.now.wall) else { return };
-        let task = delivery_task(&outbox.task, &outbox.target.clone().unwrap_or_default());
+        let task = delivery_task(&outbox.task, &outbox.target.clone().unwrap_or_default(), notice.count);
         let needs = Needs::of(&task, false);
         let links: Vec<LinkId> =
             self.state().able_agents(&needs).filter_map(|agent| self.agents.leased_link(&agent.name)).collect();

@@ -179,7 +179,7 @@ fn alarms(task: &Task, report: &mut Report) {
         {
             report.add(&format!("{field}.on"), "has a value that is not one of the known ones");
         }
-        let (delivery, mut found) = (delivery_task(&task.name, target), Vec::new());
+        let (delivery, mut found) = (delivery_task(&task.name, target, 1), Vec::new());
         step::check(&delivery.steps[0], &delivery, &mut Report { path: &String::new, problems: &mut found });
         found.into_iter().for_each(|problem| report.add(&field, problem.message));
     }
