@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use quoron_proto::names::is_label_text;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::limits::MAX_SELECTOR_BYTES;
 use crate::refusal::{Refusal, quoted};
@@ -14,6 +15,10 @@ struct Term {
     key: String,
     value: Option<String>,
     negated: bool,
+}
+
+pub(crate) fn label_hash(key: &str, value: &str) -> u64 {
+    xxh3_64_with_seed(value.as_bytes(), xxh3_64(key.as_bytes()))
 }
 
 impl Selector {
@@ -30,6 +35,15 @@ impl Selector {
             })
         };
         text.split(',').map(parse).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The hash of a label that every match has, if there is such a one.
+    pub(crate) fn required_label(&self) -> Option<u64> {
+        self.0.iter().filter(|term| !term.negated).find_map(|term| Some(label_hash(&term.key, term.value.as_ref()?)))
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {

@@ -106,8 +106,25 @@ impl State {
         rest.map(|(name, id)| (&**name, *id)).take_while(|(name, _)| self.in_scope(name))
     }
 
-    pub(crate) fn matching(&self, selector: &Selector) -> impl Iterator<Item = TaskId> {
-        self.names_from("").map(|(_, id)| id).filter(|id| selector.matches(&self.tasks[id].task().labels))
+    /// Those of them that match.
+    pub(crate) fn matching_from<'a>(
+        &'a self,
+        first: &str,
+        selector: &'a Selector,
+    ) -> impl Iterator<Item = (&'a str, TaskId)> + use<'a> {
+        let candidates: Box<dyn Iterator<Item = (&'a str, TaskId)> + 'a> = match selector.required_label() {
+            None => Box::new(self.names_from(first)),
+            Some(label) => {
+                let rest = self.labelled.range((label, std::sync::Arc::from(first.max(&self.scope)), 0)..);
+                let with_label = rest.take_while(move |(hash, name, _)| *hash == label && self.in_scope(name));
+                Box::new(with_label.map(|(_, name, id)| (&**name, *id)))
+            }
+        };
+        candidates.filter(|(_, id)| selector.is_empty() || selector.matches(&self.tasks[id].task().labels))
+    }
+
+    pub(crate) fn matching<'a>(&'a self, selector: &'a Selector) -> impl Iterator<Item = TaskId> {
+        self.matching_from("", selector).map(|(_, id)| id)
     }
 
     pub(crate) fn task_state(&self, id: TaskId) -> &TaskState {

@@ -24,6 +24,7 @@ pub(crate) use lookup::Live;
 pub(crate) use placement::{Needs, working};
 
 use crate::definition::Definition;
+use crate::selector::label_hash;
 use crate::time::Micros;
 
 /// The maps share structure with their clones, which is what makes the leader's overlay and readers' snapshots cheap.
@@ -51,6 +52,8 @@ pub struct State {
     pub(crate) scope: String,
     token_names: OrdMap<Vec<u8>, String>,
     pub(crate) names: OrdMap<Arc<str>, TaskId>,
+    /// Each label of each task: its hash, and the task.
+    labelled: OrdSet<(u64, Arc<str>, TaskId)>,
     /// Deleted tasks whose runs have not stopped yet.
     pub(crate) leaving: OrdMap<Arc<str>, TaskId>,
     pub(crate) due: OrdSet<(Micros, TaskId)>,
@@ -95,6 +98,7 @@ impl State {
             if index.get(old.name()) == Some(&id) {
                 index.remove(old.name());
             }
+            label_entries(id, &old).for_each(|entry| drop(self.labelled.remove(&entry)));
             for edge in old.parents() {
                 if self
                     .followers
@@ -108,6 +112,7 @@ impl State {
         if let Some(new) = new {
             let index = if new.record.deleted { &mut self.leaving } else { &mut self.names };
             index.insert(new.name().into(), id);
+            self.labelled.extend(label_entries(id, &new));
             for (place, edge) in new.parents().iter().enumerate() {
                 self.followers.entry(edge.task.clone()).or_default().insert(id, place);
             }
@@ -145,4 +150,10 @@ impl State {
             self.book(attempt, true);
         }
     }
+}
+
+fn label_entries(id: TaskId, task: &Definition) -> impl Iterator<Item = (u64, Arc<str>, TaskId)> {
+    let labels = &task.task().labels;
+    let name: Option<Arc<str>> = (!task.record.deleted && !labels.is_empty()).then(|| task.name().into());
+    labels.iter().filter_map(move |(key, value)| Some((label_hash(key, value), name.clone()?, id)))
 }

@@ -15,16 +15,12 @@ impl State {
 
     pub fn list_tasks(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, Refusal> {
         let selector = Selector::parse("selector", &request.selector)?;
-        let rest = self.names_from(first_name(&request.page_token)?);
+        let rest = self.matching_from(first_name(&request.page_token)?, &selector);
         let part = request.name_part.as_bytes();
         let has_part = |name: &str| {
             part.is_empty() || name.as_bytes().windows(part.len()).any(|found| found.eq_ignore_ascii_case(part))
         };
-        let matching = rest.filter(|(name, id)| {
-            has_part(name)
-                && self.is_in_condition(*id, request.condition())
-                && (request.selector.is_empty() || selector.matches(&self.tasks[id].task().labels))
-        });
+        let matching = rest.filter(|(name, id)| has_part(name) && self.is_in_condition(*id, request.condition()));
         let view = |id| {
             let task = self.task_view(id);
             if request.omit_steps { Task { steps: Vec::new(), ..task } } else { task }

@@ -69,3 +69,30 @@ fn a_day_shows_only_its_own_runs() {
         assert_eq!(day.summary.map_or(0, |summary| summary.counts.unwrap().failed), expected.len() as u64);
     }
 }
+
+#[test]
+fn a_list_by_label_follows_edits_pages_and_prefixes() {
+    let task = |name: &str, team: &str| format!("{{name: {name}, labels: {{team: {team}}}, steps: [shell: sleep 1h]}}");
+    let mut world =
+        World::new(&format!("[{}]", ["b/1", "a/3", "a/2", "a/1", "a/0"].map(|name| task(name, "x")).join(", ")));
+    world.apply(&format!("[{}]", task("a/2", "y")));
+    world.run("a/0");
+    world.ask(|draft| draft.delete_task("a/0", "")).unwrap();
+    let listed = |prefix: &str, selector: &str| {
+        let mut request = ListTasksRequest { selector: selector.into(), page_size: 1, ..Default::default() };
+        let mut found = Vec::new();
+        loop {
+            let page = world.follower.clone().scoped(prefix).list_tasks(&request).unwrap();
+            found.extend(page.tasks.into_iter().map(|task| task.name));
+            if page.next_page_token.is_empty() {
+                return found.join(" ");
+            }
+            request.page_token = page.next_page_token;
+        }
+    };
+    assert_eq!(
+        [listed("", "team=x"), listed("a/", "team=x"), listed("b/", "team=x")],
+        ["a/1 a/3 b/1", "a/1 a/3", "b/1"]
+    );
+    assert_eq!([listed("", "team=y"), listed("", "team!=x"), listed("", "team=x,tier=1")], ["a/2", "a/2", ""]);
+}
