@@ -13,7 +13,7 @@ fn a_crontab_line_runs_with_its_input_and_without_stopping_at_a_failure() {
     let cluster = servers(1).start();
     let home = tempfile::tempdir().unwrap();
     let home = home.path().canonicalize().unwrap().display().to_string();
-    let line = r#"false; false | true; echo "$PWD $GREETING. 5\% {{task}}"; cat; (sleep 0.2; echo late) &%one%two"#;
+    let line = r#"false; false | true; echo "$PWD $GREETING. 5\% {{.ID}}"; cat; (sleep 0.2; echo late) &%one%two"#;
     let crontab = format!("{home}/crontab");
     std::fs::write(&crontab, format!("HOME={home}\r\nGREETING = 'a b '\r\n30 2 1 1 * {line}\r\n@reboot up\r\n"))
         .unwrap();
@@ -26,7 +26,7 @@ fn a_crontab_line_runs_with_its_input_and_without_stopping_at_a_failure() {
     assert_eq!([&task.schedule, &task.timezone], ["30 2 1 1 *", "Asia/Tokyo"]);
     assert_eq!(
         cluster.complete_run(&task.name).steps[0].output,
-        format!("{home} a b . 5% {{{{task}}}}\none\ntwo\nlate\n")
+        format!("{home} a b . 5% {{{{.ID}}}}\none\ntwo\nlate\n")
     );
 }
 
