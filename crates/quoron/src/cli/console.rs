@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use quoron_client::{Client, Target};
+use quoron_client::Client;
 use quoron_proto::v1::CreateSignInCodeRequest;
 use serde_json::json;
 
@@ -18,8 +18,7 @@ async fn link(client: &Client, origin: &str) -> Result<String> {
 
 pub async fn execute(session: &Session) -> Result<()> {
     let (client, encryption) = (session.client()?, session.encryption()?);
-    let targets = session.addresses().iter().map(|address| address.parse()).collect::<Result<Vec<Target>, _>>()?;
-    let origins: Vec<String> = targets.iter().filter_map(|target| target.origin(&encryption)).collect();
+    let origins: Vec<String> = session.targets()?.iter().filter_map(|target| target.origin(&encryption)).collect();
     let origin =
         origins.first().context("a browser cannot use a Unix socket: give the server's HOST:PORT in --addr")?;
     let link = link(&client, origin).await?;

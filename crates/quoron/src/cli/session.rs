@@ -38,6 +38,10 @@ impl Session {
         self.addr.split(',').filter(|address| !address.trim().is_empty()).map(str::to_owned).collect()
     }
 
+    pub fn targets(&self) -> Result<Vec<Target>> {
+        Ok(self.addresses().iter().map(|address| address.parse()).collect::<Result<_, _>>()?)
+    }
+
     pub fn token(&self) -> Result<Option<Secret>> {
         self.token_in(&self.locations)
     }
@@ -48,8 +52,7 @@ impl Session {
     }
 
     fn token_in(&self, locations: &Locations) -> Result<Option<Secret>> {
-        let addresses = self.addresses().iter().map(|address| address.parse()).collect::<Result<Vec<Target>, _>>()?;
-        client_token(locations, &Environment::current(), addresses.iter().all(Target::is_local))
+        client_token(locations, &Environment::current(), self.targets()?.iter().all(Target::is_local))
     }
 
     pub fn encryption(&self) -> Result<Encryption> {
