@@ -8,6 +8,12 @@ pub struct Metric {
     pub goal: Goal,
 }
 
+impl Metric {
+    pub fn titled(title: String, unit: &'static str, goal: Goal) -> Self {
+        Self { title: title.leak(), unit, goal }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Goal {
     AtMost(Bound),

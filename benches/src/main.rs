@@ -7,6 +7,8 @@ mod graph;
 mod jobs;
 mod report;
 mod systems;
+mod ticking;
+mod usage;
 mod workloads;
 
 use std::process::ExitCode;
@@ -27,27 +29,26 @@ struct Arguments {
     /// Default: all
     #[arg(ignore_case = true, value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
     workloads: Vec<String>,
-    /// Rounds of each workload, each on fresh servers [default: 3, or 1 with --quick]
+    /// Rounds of each workload but the long ones, each on fresh servers [default: 3, or 1 with --quick]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     repeat: Option<u32>,
     /// Print JSON, with every sample
     #[arg(long)]
     json: bool,
-    /// Small loads, which show that the workloads run and their checks hold, and nothing about speed
-    #[arg(long)]
-    quick: bool,
+    #[command(flatten)]
+    scale: Scale,
 }
 
 fn main() -> ExitCode {
-    let Arguments { workloads: names, repeat, json, quick } = Arguments::parse();
-    let (scale, rounds) = if quick { (Scale::Quick, 1) } else { (Scale::Full, DEFAULT_ROUNDS) };
+    let Arguments { workloads: names, repeat, json, scale } = Arguments::parse();
     let chosen = |name: &str| names.is_empty() || names.iter().any(|given| given.eq_ignore_ascii_case(name));
     let mut results = Vec::new();
     let mut status = ExitCode::SUCCESS;
     for workload in WORKLOADS.iter().filter(|workload| chosen(workload.name)) {
         let start = Instant::now();
         let mut figures = Figures::default();
-        let outcome = (0..repeat.unwrap_or(rounds)).try_for_each(|_| (workload.round)(scale, &mut figures));
+        let rounds = if workload.is_long { 1 } else { repeat.unwrap_or(scale.pick(DEFAULT_ROUNDS, 1)) };
+        let outcome = (0..rounds).try_for_each(|_| (workload.round)(scale, &mut figures));
         match &outcome {
             Ok(()) if json => eprintln!("{} took {:.0?}", workload.name, start.elapsed()),
             Ok(()) => println!("{}", report::table(workload, &figures, start.elapsed())),
@@ -59,7 +60,7 @@ fn main() -> ExitCode {
         results.push(report::json(workload, outcome.map(|()| figures)));
     }
     if json {
-        println!("{:#}", serde_json::json!({"quick": quick, "workloads": results}));
+        println!("{:#}", serde_json::json!({"quick": scale.quick, "workloads": results}));
     }
     status
 }

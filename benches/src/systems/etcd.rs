@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use prost::Message;
@@ -15,6 +16,7 @@ use tonic_prost::ProstCodec;
 
 use super::{Replicated, SERVERS, Writer};
 use crate::figures::Subject;
+use crate::workloads::Scale;
 
 #[derive(Message)]
 struct KeyValue {
@@ -118,14 +120,14 @@ impl Replicated for Etcd {
     const SUBJECT: Subject = Subject::Peer("etcd");
     type Writer = Connection;
 
-    fn start() -> Result<Self> {
+    fn start(scale: Scale) -> Result<Self> {
         let sandbox = Sandbox::default();
         let places: Vec<_> = (0..SERVERS).map(|index| (format!("etcd-{index}"), Port::reserve())).collect();
         let peers: Vec<_> = places.iter().map(|(name, port)| format!("{name}={}", url(port))).collect();
         let start = |(name, peer_port): (String, Port)| {
             let client_port = Port::reserve();
             let (client, peer) = (url(&client_port), url(&peer_port));
-            let mut command = Command::new("etcd");
+            let mut command = scale.sync_delay.map_or_else(|| Command::new("etcd"), with_slow_syncs);
             // etcd also takes its settings from variables.
             command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
             command.current_dir(sandbox.path("")).args(["--name", &name, "--initial-cluster", &peers.join(",")]);
@@ -168,6 +170,14 @@ impl Replicated for Etcd {
         let reply: RangeResponse = block_on(self.writer()?.call("/etcdserverpb.KV/Range", everything))?;
         Ok(reply.entries.into_iter().map(|entry| entry.key).collect())
     }
+}
+
+/// Go makes its system calls itself, past any preloaded library. With the filter, strace stops etcd only at a sync.
+fn with_slow_syncs(delay: Duration) -> Command {
+    let mut command = Command::new("strace");
+    command.args(["--follow-forks", "--seccomp-bpf", "--output=/dev/null", "--trace=fsync,fdatasync"]);
+    command.arg(format!("--inject=fsync,fdatasync:delay_exit={}", delay.as_micros())).arg("etcd");
+    command
 }
 
 fn url(port: &Port) -> String {

@@ -2,6 +2,7 @@
 
 pub mod applied_graph;
 pub mod etcd;
+pub mod handlers;
 pub mod load;
 pub mod pg_cron;
 pub mod postgres;
@@ -16,6 +17,7 @@ use quoron_proto::v1::{Step, Task};
 use quoron_tests::{Process, Sandbox};
 
 use crate::figures::Subject;
+use crate::workloads::Scale;
 
 pub const SERVERS: usize = 3;
 
@@ -24,7 +26,7 @@ pub trait Replicated: Sized {
     const SUBJECT: Subject;
     type Writer: Writer;
 
-    fn start() -> Result<Self>;
+    fn start(scale: Scale) -> Result<Self>;
     fn sandbox(&self) -> &Sandbox;
     fn term(&self) -> Result<u64>;
     fn leader(&mut self) -> Result<&mut Process>;

@@ -13,9 +13,10 @@ use quoron_tests::{Cluster, Process, Sandbox, block_on, run, wait_for_some};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tokio_postgres::{Client, NoTls};
 
-use super::SERVERS;
+use super::{SERVERS, quoron};
 use crate::clock::milliseconds;
 use crate::jobs::{Recorder, Start};
+use crate::workloads::Scale;
 
 /// How many SQL jobs run at a time.
 pub const CONCURRENCY: u32 = 32;
@@ -24,12 +25,13 @@ const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
     running: Option<(Process, Client)>,
+    scale: Scale,
     pub sandbox: Sandbox,
 }
 
 impl Postgres {
-    pub fn start() -> Result<Self> {
-        let mut postgres = Self { running: None, sandbox: Sandbox::default() };
+    pub fn start(scale: Scale) -> Result<Self> {
+        let mut postgres = Self { running: None, scale, sandbox: Sandbox::default() };
         if geteuid().is_root() {
             chown(postgres.sandbox.path(""), Some(NOBODY), Some(NOBODY))?;
         }
@@ -46,6 +48,10 @@ impl Postgres {
         // Each of Quoron's agents may fill a pool of its own.
         command.args(["-D", "data", "-h", "", "-k", &self.socket_folder(), "-N", "200"]);
         command.args(settings.iter().map(|setting| format!("--{setting}"))).envs(variables.iter().cloned());
+        if let Some(delay) = self.scale.sync_delay {
+            // It then sleeps this long before each sync of its log.
+            command.args([&format!("--commit_delay={}", delay.as_micros()), "--commit_siblings=0"]);
+        }
         let mut process = self.sandbox.process("postgres", command);
         process.spawn();
         let client = wait_for_some("PostgreSQL to start", || {
@@ -100,7 +106,8 @@ impl Postgres {
     pub fn quoron(&self) -> Cluster {
         let limit = CONCURRENCY.to_string();
         let builder = Cluster::builder(SERVERS).datasource("default", &self.url());
-        builder.env("QUORON_SCHEDULER_CONCURRENT", &limit).env("QUORON_AGENT_MAX_CONNECTIONS", &limit).start()
+        let builder = builder.env("QUORON_SCHEDULER_CONCURRENT", &limit).env("QUORON_AGENT_MAX_CONNECTIONS", &limit);
+        quoron::start(builder, self.scale)
     }
 
     /// The milliseconds from the first start to the last, when pgbench sends the statement on open connections.

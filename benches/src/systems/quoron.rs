@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::mem;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use chrono::{SecondsFormat, SubsecRound, TimeDelta, Utc};
 use quoron_client::Client;
 use quoron_proto::v1::{ApplyTasksRequest, Counts, CreateTaskRequest, Task};
-use quoron_tests::{Cluster, Process, Sandbox, wait_for};
+use quoron_test_disk::Disk;
+use quoron_tests::{Builder, Cluster, Process, Sandbox, wait_for};
 
 use super::{Replicated, SERVERS, Writer};
 use crate::clock::{Time, sleep_until};
@@ -16,6 +18,8 @@ use crate::figures::Subject;
 use crate::jobs::{Recorder, lateness};
 use crate::workloads::Scale;
 
+/// The most tasks in one `apply`.
+pub const APPLY_LIMIT: u32 = 100_000;
 /// How long after the last fire the benchmark stays off the processors.
 const QUIET: TimeDelta = TimeDelta::milliseconds(200);
 
@@ -23,8 +27,8 @@ impl Replicated for Cluster {
     const SUBJECT: Subject = Subject::Quoron;
     type Writer = Client;
 
-    fn start() -> Result<Self> {
-        Ok(Cluster::builder(SERVERS).start())
+    fn start(scale: Scale) -> Result<Self> {
+        Ok(start(Cluster::builder(SERVERS), scale))
     }
 
     fn sandbox(&self) -> &Sandbox {
@@ -58,6 +62,28 @@ impl Writer for Client {
         self.create_task(CreateTaskRequest { task: Some(task), ..Default::default() }).await?;
         Ok(())
     }
+}
+
+pub fn start(builder: Builder, scale: Scale) -> Cluster {
+    let mut cluster = builder.prepare();
+    if let Some(delay) = scale.sync_delay {
+        for server in &mut cluster.servers {
+            let disk = Disk::new(server.data_dir());
+            disk.slow(delay);
+            server.command().envs(disk.environment());
+            // Its files must last as long as the cluster, whose sandbox removes them.
+            mem::forget(disk);
+        }
+    }
+    cluster.start();
+    cluster
+}
+
+pub fn wait_until_idle(cluster: &Cluster) {
+    wait_for("all runs to end", || {
+        let status = cluster.status();
+        status.running + status.queued == 0
+    });
 }
 
 /// Creates all of the tasks in one call.
@@ -113,10 +139,7 @@ impl Fires {
     /// Waits until nothing is left to run, and checks that each job's journal counts one success and nothing else.
     pub fn finish(&self, cluster: &Cluster) -> Result<()> {
         sleep_until(self.due(self.jobs.end - 1) + QUIET);
-        wait_for("all runs to end", || {
-            let status = cluster.status();
-            status.running + status.queued == 0
-        });
+        wait_until_idle(cluster);
         let names: HashSet<_> = self.jobs.clone().map(Self::task_name).collect();
         for task in cluster.tasks().into_iter().filter(|task| names.contains(&task.name)) {
             let counts = task.status.and_then(|status| status.counts);

@@ -10,7 +10,7 @@ use crate::figures::{Bound, Figures, Goal, Metric, Subject};
 use crate::systems::etcd::Etcd;
 use crate::systems::load::create_all;
 use crate::systems::quoron::apply;
-use crate::systems::{Replicated, SERVERS, idle_task};
+use crate::systems::{Replicated, idle_task};
 
 const FEW: Metric = Metric { title: "32 clients", unit: "creates/s", goal: Goal::AtLeast(Bound::TimesPeer(2.0)) };
 const MANY: Metric = Metric { title: "256 clients", ..FEW };
@@ -24,7 +24,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     one_by_one::<Etcd>(scale, figures)?;
 
     let count = scale.pick(50_000, 2000);
-    let cluster = Cluster::builder(SERVERS).start();
+    let cluster = <Cluster as Replicated>::start(scale)?;
     let tasks = (0..count).map(idle_task).collect();
     let took = cluster.without_election(|| {
         let start = Instant::now();
@@ -36,7 +36,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
 
 fn one_by_one<S: Replicated>(scale: Scale, figures: &mut Figures) -> Result<()> {
     let count = scale.pick(20_000, 600);
-    let system = S::start()?;
+    let system = S::start(scale)?;
     let writers = (0..CONNECTIONS).map(|_| system.writer()).collect::<Result<Vec<_>>>()?;
     create_all(&writers, CONNECTIONS, 0..WARM_UP)?;
     for (metric, clients, first) in [(FEW, 32, WARM_UP), (MANY, 256, WARM_UP + count)] {

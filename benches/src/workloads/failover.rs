@@ -36,7 +36,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     let endings: [(Metric, Ending); 2] = [(KILL, kill), (STOP, stop)];
     for (metric, ending) in endings {
         figures.record(metric, Subject::Quoron, stall_among_fires(scale, ending)?);
-        let mut etcd = Etcd::start()?;
+        let mut etcd = Etcd::start(scale)?;
         figures.record(metric, Etcd::SUBJECT, stall(&mut etcd, Utc::now() + TimeDelta::milliseconds(500), ending)?);
     }
     Ok(())

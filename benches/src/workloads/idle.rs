@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use quoron_tests::Cluster;
 
 use super::Scale;
@@ -14,6 +14,7 @@ use crate::jobs::greatest;
 use crate::systems::etcd::Etcd;
 use crate::systems::load::create_all;
 use crate::systems::{Replicated, SERVERS};
+use crate::usage::memory_mebibytes;
 
 const EMPTY: [Metric; 2] = [memory("memory (PSS) of all, empty", 45.0), processor("busiest process, empty")];
 const FILLED: [Metric; 2] =
@@ -38,7 +39,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
 
 fn measure<S: Replicated>(scale: Scale, figures: &mut Figures) -> Result<()> {
     let tasks = 0..scale.pick(10_000, 500);
-    let system = S::start()?;
+    let system = S::start(scale)?;
     system.without_election(|| {
         observe(&system, EMPTY, figures)?;
         create_all(&[system.writer()?], CLIENTS, tasks.clone())?;
@@ -60,7 +61,7 @@ fn observe<S: Replicated>(system: &S, [memory, processor]: [Metric; 2], figures:
         Ok(100.0 * spent.div_duration_f64(start.elapsed()))
     };
     let shares = pids.iter().zip(before).map(share).collect::<Result<Vec<_>>>()?;
-    figures.record(memory, S::SUBJECT, pids.into_iter().map(proportional_mebibytes).sum::<Result<f64>>()?);
+    figures.record(memory, S::SUBJECT, pids.into_iter().map(memory_mebibytes).sum::<Result<f64>>()?);
     figures.record(processor, S::SUBJECT, greatest(shares));
     Ok(())
 }
@@ -75,10 +76,4 @@ fn thread_nanoseconds(pid: u32) -> Result<HashMap<PathBuf, u64>> {
     let threads: HashMap<_, _> = fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter_map(read).collect();
     ensure!(!threads.is_empty(), "this kernel has no /proc/{pid}/schedstat");
     Ok(threads)
-}
-
-fn proportional_mebibytes(pid: u32) -> Result<f64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let kibibytes = text.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"));
-    Ok(kibibytes.context("smaps_rollup has no Pss")?.trim().parse::<f64>()? / 1024.0)
 }

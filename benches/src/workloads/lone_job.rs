@@ -15,7 +15,7 @@ const GAP: TimeDelta = TimeDelta::milliseconds(173);
 const FLOOR_COMMITS: u32 = 200;
 
 pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
-    let postgres = Postgres::start()?;
+    let postgres = Postgres::start(scale)?;
     let cluster = postgres.quoron();
     for late in Fires::plan(scale, 0..scale.pick(15, 4), GAP).measure(&cluster, &postgres)? {
         figures.record(LATENESS, Subject::Quoron, late);

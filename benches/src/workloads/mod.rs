@@ -11,43 +11,75 @@ mod scaling;
 mod shell_burst;
 mod simulation;
 mod sql_burst;
+mod throughput;
+
+use std::time::Duration;
 
 use anyhow::Result;
+use clap::{Args, value_parser};
 
 use crate::figures::Figures;
+use crate::systems::quoron::APPLY_LIMIT;
 
 pub struct Workload {
     pub name: &'static str,
     pub title: &'static str,
-    /// Measures Quoron and its peers once, on fresh servers. It fails if a check does.
-    pub round: fn(Scale, &mut Figures) -> Result<()>,
+    pub round: Round,
+    /// It gets one round, however many the others get.
+    pub is_long: bool,
+}
+
+/// Measures Quoron and its peers once, on fresh servers. It fails if a check does.
+type Round = fn(Scale, &mut Figures) -> Result<()>;
+
+const fn repeated(name: &'static str, title: &'static str, round: Round) -> Workload {
+    Workload { name, title, round, is_long: false }
+}
+
+const fn once(name: &'static str, title: &'static str, round: Round) -> Workload {
+    Workload { name, title, round, is_long: true }
 }
 
 pub const WORKLOADS: &[Workload] = &[
-    Workload { name: "W1", title: "a lone SQL job", round: lone_job::round },
-    Workload { name: "W2", title: "SQL jobs due at once, 32 at a time", round: sql_burst::round },
-    Workload { name: "W3", title: "shell jobs due at once", round: shell_burst::round },
-    Workload { name: "W4", title: "a chain of trivial shell tasks", round: chain::round },
-    Workload { name: "W5", title: "the loss of the leader", round: failover::round },
-    Workload { name: "W6", title: "durable creates", round: creates::round },
-    Workload { name: "W8", title: "three idle servers", round: idle::round },
-    Workload { name: "W10", title: "random pipelines under a budget", round: packing::round },
-    Workload { name: "graphs", title: "a chain and a fan, at two sizes", round: scaling::round },
-    Workload { name: "simulate", title: "a month of a 300-task graph", round: simulation::round },
-    Workload { name: "console", title: "pages, with many tasks stored", round: console::round },
+    repeated("W1", "a lone SQL job", lone_job::round),
+    repeated("W2", "SQL jobs due at once, 32 at a time", sql_burst::round),
+    repeated("W3", "shell jobs due at once", shell_burst::round),
+    repeated("W4", "a chain of trivial shell tasks", chain::round),
+    repeated("W5", "the loss of the leader", failover::round),
+    repeated("W6", "durable creates", creates::round),
+    repeated("W7", "sustained runs of a handler", throughput::round),
+    repeated("W8", "three idle servers", idle::round),
+    repeated("W10", "random pipelines under a budget", packing::round),
+    once("W2-slow", "W2 with 5 ms added to each sync", |scale, figures| sql_burst::round(scale.slowed(), figures)),
+    once("W6-slow", "W6 with 5 ms added to each sync", |scale, figures| creates::round(scale.slowed(), figures)),
+    once("W7-slow", "W7 with 5 ms added to each sync", |scale, figures| throughput::round(scale.slowed(), figures)),
+    repeated("graphs", "a chain and a fan, at two sizes", scaling::round),
+    repeated("simulate", "a month of a 300-task graph", simulation::round),
+    repeated("console", "pages, with many tasks stored", console::round),
 ];
 
-#[derive(Clone, Copy)]
-pub enum Scale {
-    Full,
-    Quick,
+#[derive(Args, Clone, Copy, Default)]
+pub struct Scale {
+    /// Small loads, which show that the workloads run and their checks hold, and nothing about speed
+    #[arg(long)]
+    pub quick: bool,
+    /// The tasks of W7, which otherwise sizes its load itself
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=APPLY_LIMIT.into()))]
+    pub tasks: Option<u32>,
+    /// How long W7 lasts [default: 24]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(3..=3600))]
+    pub seconds: Option<u32>,
+    /// Added to each sync of every system.
+    #[arg(skip)]
+    pub sync_delay: Option<Duration>,
 }
 
 impl Scale {
     pub fn pick<T>(self, full: T, quick: T) -> T {
-        match self {
-            Self::Full => full,
-            Self::Quick => quick,
-        }
+        if self.quick { quick } else { full }
+    }
+
+    fn slowed(self) -> Self {
+        Self { sync_delay: Some(Duration::from_millis(5)), ..self }
     }
 }

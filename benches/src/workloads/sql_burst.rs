@@ -16,7 +16,7 @@ const WARM: Metric = Metric { title: "last start, with filled pools", ..COLD };
 
 pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     let jobs = scale.pick(1000, 100);
-    let postgres = Postgres::start()?;
+    let postgres = Postgres::start(scale)?;
     let cluster = postgres.quoron();
     for (metric, jobs) in [(COLD, 0..jobs), (WARM, jobs..2 * jobs)] {
         let lateness = Fires::plan(scale, jobs, TimeDelta::zero()).measure(&cluster, &postgres)?;
