@@ -1,12 +1,15 @@
 //! Changes that sled has not seen yet, merged by key.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
 use bytes::Bytes;
 use quoron_proto::internal::Change;
 use quoron_proto::internal::change::Action;
+
+use crate::blocks::Blocks;
 
 /// What a key costs in memory beyond its bytes.
 const SLOT_BYTES: usize = 128;
@@ -100,21 +103,11 @@ impl Layer {
         Layer { points: points.map(|(key, value)| (key.clone(), value.clone())).collect(), holes, bytes: 0 }
     }
 
-    /// Writes key by key. sled's batches take much memory, and readers see this layer until all of it is written.
-    pub fn write_to(&self, disk: &sled::Db) -> sled::Result<()> {
-        for (start, end) in &self.holes {
-            for key in disk.range(&start[..]..&end[..]).keys() {
-                disk.remove(key?)?;
-            }
-        }
-        for (key, value) in &self.points {
-            match value {
-                Some(value) => disk.insert(key, &value[..])?,
-                None => disk.remove(key)?,
-            };
-        }
-        // Not for durability: sled reuses the space of overwritten data only after a flush.
-        disk.flush().map(drop)
+    /// Not at once: readers see this layer until all of it is written.
+    pub fn write_to(&self, disk: &Blocks) -> io::Result<()> {
+        self.holes.iter().try_for_each(|(start, end)| disk.remove_range(start..end))?;
+        disk.write(self.points.iter())?;
+        disk.flush()
     }
 }
 

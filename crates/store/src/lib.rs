@@ -6,12 +6,12 @@
 //! The log and the snapshot are the truth. sled is a copy, which is rebuilt from them whenever it is in doubt.
 
 mod backup;
+mod blocks;
 mod error;
 mod folder;
 mod frame;
 mod layer;
 mod log;
-mod log_repair;
 mod machine;
 mod proposal;
 mod refound;

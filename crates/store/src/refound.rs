@@ -138,7 +138,7 @@ fn refound(
         let part = Part::split(0, vec![Change { key, action: Some(Action::Put(value)) }]).next();
         let payload = part.map_or(EntryPayload::Blank, EntryPayload::Normal);
         let first = Entry { log_id: LogId::new(last.leader_id, last.index.saturating_add(1)), payload };
-        let log = Log::open(&new.log)?;
+        let log = Log::open(&new.log, false)?;
         log.begin_after(last, first, vote).and_then(|()| log.close()).at(&new.log)?;
         File::open(&new.log).and_then(|folder| folder.sync_all()).at(&new.log)?;
 

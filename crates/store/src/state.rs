@@ -14,22 +14,22 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use quoron_proto::internal::Change;
 use tokio::sync::watch;
 
+use crate::blocks::Blocks;
 use crate::error::closed;
 use crate::layer::Layer;
 use crate::view::{Pin, View};
 
-/// sled counts encoded pages, and uses several times this much memory.
-const SLED_CACHE_BYTES: u64 = 8 << 20;
-/// The newest layer goes to sled at this size or this age. Until then, writes to one key merge.
+/// The newest layer goes to sled at this size, or once writes have paused this long. Until then, writes to a key merge.
 const LAYER_BYTES: usize = 8 << 20;
-const LAYER_AGE: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_secs(2);
 /// With this much unwritten, the next proposal waits.
 const BUFFER_BYTES: usize = 64 << 20;
 
 struct Buffer {
     /// `None` once closed.
-    disk: Option<Arc<sled::Db>>,
+    disk: Option<Arc<Blocks>>,
     newest: Layer,
+    last_write: Instant,
     /// Oldest first. The first may be partly in sled.
     frozen: VecDeque<Arc<Layer>>,
     /// For each frozen layer: disconnects when the views that are older than its freezing are gone.
@@ -69,12 +69,12 @@ pub struct State {
 
 impl State {
     pub fn open(folder: &Path) -> io::Result<Arc<State>> {
-        let disk = sled::Config::new().path(folder).cache_capacity(SLED_CACHE_BYTES).flush_every_ms(None).open()?;
-        let disk = Arc::new(disk);
+        let disk = Arc::new(Blocks::open(folder)?);
         let state = Arc::new(State {
             buffer: Mutex::new(Buffer {
                 disk: Some(disk.clone()),
                 newest: Layer::default(),
+                last_write: Instant::now(),
                 frozen: VecDeque::new(),
                 unpinned: VecDeque::new(),
                 pin: mpsc::channel(),
@@ -110,6 +110,7 @@ impl State {
         }
         let was_empty = buffer.newest.bytes() == 0;
         changes.iter().for_each(|change| buffer.newest.apply(change));
+        buffer.last_write = Instant::now();
         if was_empty || buffer.newest.bytes() >= LAYER_BYTES {
             self.changed.notify_all();
         }
@@ -156,13 +157,14 @@ impl State {
             .inspect_err(|_| mem::forget(disk))
     }
 
-    fn write_behind(&self, disk: &sled::Db) {
+    fn write_behind(&self, disk: &Blocks) {
         while let Some((layer, unpinned)) = self.next_layer() {
             // Ends with an error, when the last pin is dropped.
             let _ = unpinned.recv();
-            if self.guard(layer.write_to(disk).map_err(io::Error::from)).is_err() {
+            if self.guard(layer.write_to(disk)).is_err() {
                 return;
             }
+            // `layer` keeps it alive, so it is freed outside the lock.
             self.buffer.lock().frozen.pop_front();
             self.changed.notify_all();
         }
@@ -172,8 +174,10 @@ impl State {
         let buffer = &mut self.buffer.lock();
         let idle = |buffer: &Buffer| buffer.frozen.is_empty() && !buffer.closing;
         self.changed.wait_while(buffer, |buffer| idle(buffer) && buffer.newest.bytes() == 0);
-        let deadline = Instant::now() + LAYER_AGE;
-        self.changed.wait_while_until(buffer, |buffer| idle(buffer) && buffer.newest.bytes() < LAYER_BYTES, deadline);
+        while idle(buffer) && buffer.newest.bytes() < LAYER_BYTES && buffer.last_write.elapsed() < PAUSE {
+            let deadline = buffer.last_write + PAUSE;
+            self.changed.wait_until(buffer, deadline);
+        }
         if idle(buffer) {
             buffer.freeze();
         }
@@ -191,7 +195,7 @@ impl Reader {
         let frozen = || view.layers.iter().rev().find_map(|layer| layer.get(key)).map(|value| value.cloned());
         match newest.or_else(frozen) {
             Some(value) => Ok(value),
-            None => Ok(self.0.guard(view.disk.get(key).map_err(io::Error::from))?.map(|value| value.to_vec().into())),
+            None => self.0.guard(view.disk.get(key)),
         }
     }
 

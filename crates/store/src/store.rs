@@ -15,7 +15,7 @@ use crate::machine::{Core, Progress};
 use crate::snapshot::Snapshots;
 use crate::state::State;
 use crate::types::{Position, Proto};
-use crate::{Log, Machine, Observer, Reader, SnapshotFile, log_repair, seal};
+use crate::{Log, Machine, Observer, Reader, SnapshotFile, seal};
 
 /// One server's data folder. Dropped without [`Store::close`], it is left as after a crash.
 pub struct Store {
@@ -44,9 +44,7 @@ impl Store {
         let known = folder.load_identity()?;
         let is_new = known.is_none();
         // A server that lost its log has forgotten its votes, and must never run under the same id again.
-        log_repair::cut_torn_tail(&folder.log, !is_new)?;
-        folder::create(&folder.log)?;
-        let log = Log::open(&folder.log)?;
+        let log = Log::open(&folder.log, !is_new)?;
         let snapshots = Arc::new(Snapshots::open(&folder.snapshots)?);
         let identity = known.map_or_else(|| draw_identity(&folder, &log, &snapshots), Ok)?;
         let snapshot_check = snapshots.adopt().at(&snapshots.path);

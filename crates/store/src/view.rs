@@ -8,6 +8,7 @@ use std::{io, iter};
 use bytes::Bytes;
 
 use crate::RESERVED_BYTE;
+use crate::blocks::Blocks;
 use crate::layer::{Layer, directed};
 
 pub type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + 'a>;
@@ -16,7 +17,7 @@ pub type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + 'a>;
 pub type Pin = mpsc::Sender<Infallible>;
 
 pub struct View {
-    pub disk: Arc<sled::Db>,
+    pub disk: Arc<Blocks>,
     /// Oldest first.
     pub layers: Vec<Arc<Layer>>,
     pub _pin: Pin,
@@ -29,10 +30,7 @@ impl View {
 
     /// The range must not be empty.
     pub fn pairs<'a>(&'a self, range: &Range<&[u8]>, reverse: bool) -> Pairs<'a> {
-        let stored = directed(self.disk.range(range.clone()), reverse).map(|pair| {
-            let (key, value) = pair?;
-            Ok((Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&value)))
-        });
+        let stored = self.disk.pairs(range, reverse);
         self.layers.iter().fold(Box::new(stored), |below, layer| cover(below, layer, range, reverse))
     }
 }

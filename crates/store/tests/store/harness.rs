@@ -5,11 +5,12 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
+use openraft::type_config::alias::EntryPayloadOf;
 use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use quoron_proto::internal::Change;
 use quoron_proto::internal::change::Action;
-use quoron_store::types::{Entry, LogId, leader_of};
+use quoron_store::types::{Entry, LogId, Types, leader_of};
 use quoron_store::{Error, FIRST_COLD_BYTE, Observer, Part, ProposalId, Store};
 
 pub const SNAPSHOT_AFTER_ENTRIES: u64 = 100;
@@ -69,12 +70,20 @@ impl Driver {
     }
 
     pub async fn commit(&self, part: Option<Part>) {
+        self.commit_payloads([part.map_or(EntryPayload::Blank, EntryPayload::Normal)]).await;
+    }
+
+    pub async fn commit_at_once(&self, parts: impl Iterator<Item = Part>) {
+        self.commit_payloads(parts.map(EntryPayload::Normal)).await;
+    }
+
+    async fn commit_payloads(&self, payloads: impl IntoIterator<Item = EntryPayloadOf<Types>>) {
         let mut log = self.store.log();
-        let index = log.get_log_state().await.unwrap().last_log_id.next_index();
-        let payload = part.map_or(EntryPayload::Blank, EntryPayload::Normal);
-        let entry = Entry { log_id: LogId::new(leader_of(self.term), index), payload };
-        log.blocking_append([entry.clone()]).await.unwrap();
-        self.apply(vec![entry]).await;
+        let first = log.get_log_state().await.unwrap().last_log_id.next_index();
+        let entry = |(index, payload)| Entry { log_id: LogId::new(leader_of(self.term), index), payload };
+        let entries: Vec<_> = (first..).zip(payloads).map(entry).collect();
+        log.blocking_append(entries.clone()).await.unwrap();
+        self.apply(entries).await;
     }
 
     pub async fn propose(&self, changes: Vec<Change>) {

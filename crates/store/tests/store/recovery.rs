@@ -1,11 +1,12 @@
 //! Each kind of damage to a data folder, and what comes of it.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use quoron_proto::internal::StoreIdentity;
-use quoron_store::FORMAT_VERSION;
+use quoron_store::{FORMAT_VERSION, Part};
 use tempfile::{TempDir, tempdir};
 
 use crate::harness::{Driver, edit, files, put};
@@ -32,7 +33,7 @@ async fn filled() -> TempDir {
     folder
 }
 
-fn last_chunk(folder: &TempDir) -> PathBuf {
+fn last_log_file(folder: &TempDir) -> PathBuf {
     files(&folder.path().join("raft")).into_keys().rfind(|path| path.extension().is_some()).unwrap()
 }
 
@@ -100,36 +101,84 @@ async fn a_failed_write_to_sled_fails_the_store_which_still_closes() {
     assert_eq!(Driver::open(folder.path()).await.unwrap().content().len(), usize::from(KEYS) + 1);
 }
 
+/// Where each record of a log file lies.
+fn records(content: &[u8]) -> Vec<Range<usize>> {
+    let record_at = |start: usize| {
+        let length = u32::from_be_bytes(*content[start..].first_chunk()?) as usize;
+        (length > 0).then_some(start..start + length + 12)
+    };
+    std::iter::successors(record_at(0), |record| record_at(record.end)).collect()
+}
+
+/// As a crash leaves it: no seal, and a log that ends in one write of three entries.
+async fn crashed() -> TempDir {
+    let folder = filled().await;
+    let driver = Driver::open(folder.path()).await.unwrap();
+    driver
+        .commit_at_once([b"xx", b"yy", b"zz"].into_iter().flat_map(|key| Part::split(0, vec![put(key, "value")])))
+        .await;
+    drop(driver);
+    edit(&last_log_file(&folder), |bytes| bytes.truncate(records(bytes).pop().unwrap().start));
+    folder
+}
+
 #[tokio::test]
 async fn a_torn_tail_is_cut() {
-    let tears: [(Damage, u8); 5] = [
-        (|bytes| bytes.truncate(bytes.len() - 5), KEYS - 1),
-        (|bytes| bytes.iter_mut().rev().take(30).for_each(|byte| *byte = 0), KEYS - 1),
-        (|bytes| *bytes.last_mut().unwrap() ^= 1, KEYS - 1),
-        (|bytes| bytes.extend([0; 4096]), KEYS),
-        (|bytes| bytes.extend([0xA5; 100]), KEYS),
+    let tears: [(Damage, u8); 7] = [
+        (|bytes| bytes.truncate(bytes.len() - 5), 2),
+        (|bytes| bytes.iter_mut().rev().take(30).for_each(|byte| *byte = 0), 2),
+        (|bytes| *bytes.last_mut().unwrap() ^= 1, 2),
+        (|bytes| bytes.extend([0; 4096]), 3),
+        (|bytes| bytes.extend([0xA5; 100]), 3),
+        (|bytes| bytes.extend(vec![0xFF; 1 << 20]), 3),
+        // The end of the write reached the disk, and its start did not.
+        (
+            |bytes| {
+                let first = records(bytes).into_iter().nth_back(2).unwrap();
+                bytes[first].fill(0);
+            },
+            0,
+        ),
     ];
-    for ((tear, kept), began_next_chunk) in tears.into_iter().flat_map(|tear| [(tear, false), (tear, true)]) {
-        let folder = filled().await;
-        fs::remove_dir_all(folder.path().join("state")).unwrap();
-        edit(&last_chunk(&folder), tear);
-        if began_next_chunk {
-            fs::write(folder.path().join("raft/r-00_000_000_000_001_000_000.wal"), []).unwrap();
-        }
+    for (tear, kept) in tears {
+        let folder = crashed().await;
+        edit(&last_log_file(&folder), tear);
         let driver = Driver::open(folder.path()).await.unwrap();
         driver.propose(vec![put(b"next", "value")]).await;
         drop(driver);
-        assert_eq!(Driver::open(folder.path()).await.unwrap().content().len(), usize::from(kept) + 1);
+        assert_eq!(Driver::open(folder.path()).await.unwrap().content().len(), usize::from(KEYS + kept) + 1);
     }
 }
 
 #[tokio::test]
-async fn damage_before_a_valid_record_is_refused_and_left_alone() {
+async fn a_file_that_was_only_begun_is_removed() {
+    let folder = crashed().await;
+    let end = fs::metadata(last_log_file(&folder)).unwrap().len();
+    fs::write(folder.path().join(format!("raft/{end:020}.log")), [0, 0, 0, 9, 1]).unwrap();
+    assert_eq!(Driver::open(folder.path()).await.unwrap().content().len(), usize::from(KEYS) + 3);
+    assert_eq!(files(&folder.path().join("raft")).len(), 1);
+}
+
+#[tokio::test]
+async fn a_missing_file_of_the_log_is_refused() {
+    for (missing, words) in [(0, "the oldest file of the Raft log is missing"), (1, "the file before it is missing")] {
+        let folder = tempdir().unwrap();
+        let driver = Driver::open(folder.path()).await.unwrap();
+        driver.propose((0..17).map(|key| put(&[key], vec![key; 1 << 20])).collect()).await;
+        drop(driver);
+        fs::remove_file(files(&folder.path().join("raft")).into_keys().nth(missing).unwrap()).unwrap();
+        assert!(refusal(folder.path()).await.contains(words));
+    }
+}
+
+#[tokio::test]
+async fn after_a_clean_stop_damage_to_any_entry_is_refused_and_left_alone() {
     let folder = filled().await;
-    let chunk = last_chunk(&folder);
+    let chunk = last_log_file(&folder);
     let intact = fs::read(&chunk).unwrap();
-    // More than a whole record, so that each type, length and checksum gets its turn.
-    for offset in (0..20).chain(intact.len() - 300..intact.len() - 150) {
+    // More than a whole record, so that each length and checksum gets its turn.
+    let end = records(&intact).pop().unwrap().start;
+    for offset in (0..20).chain(end - 150..end) {
         let mut damaged = intact.clone();
         damaged[offset] ^= 0x41;
         fs::write(&chunk, &damaged).unwrap();
