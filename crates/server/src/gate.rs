@@ -36,6 +36,8 @@ const FORWARDED: &str = "quoron-forwarded";
 /// Raft's calls, handlers and metrics are for this very server, and links find their own way.
 const LOCAL_PATHS: [&str; 4] =
     ["/quoron.internal.v1.RaftService/", "/quoron.agent.v1.LinkService/", "/quoron.v1.HandlerService/", "/metrics"];
+/// These may make the leader give up the lead, and must then go on to its successor.
+const MEMBERS_PATH: &str = "/quoron.v1.MemberService/";
 const GRPC_FRAME_HEADER_BYTES: usize = 5;
 
 #[derive(Clone)]
@@ -130,7 +132,8 @@ impl Gate {
     async fn route(self, request: Request<Body>) -> Result<Response<Body>, Status> {
         let leads = matches!(*self.core.leadership.borrow(), Leadership::Leader { .. });
         let is_local = LOCAL_PATHS.iter().any(|local| request.uri().path().starts_with(local));
-        if leads || request.headers().contains_key(HOP) || is_local {
+        let stays = leads && !request.uri().path().starts_with(MEMBERS_PATH);
+        if stays || request.headers().contains_key(HOP) || is_local {
             return Ok(self.serve(request).await);
         }
         let (mut head, body) = request.into_parts();
@@ -141,7 +144,8 @@ impl Gate {
             head.headers.insert(FORWARD_ID, id);
         }
         let stopping = self.core.stopping.clone();
-        stopping.run_until_cancelled(self.forward(head, body)).await.unwrap_or_else(|| Err(status::leader_changed()))
+        let forwarded = stopping.run_until_cancelled(self.forward(head, body)).await;
+        forwarded.ok_or_else(status::leader_changed)?.map_err(|refusal| self.core.without_leader(refusal))
     }
 
     async fn serve(&self, request: Request<Body>) -> Response<Body> {
