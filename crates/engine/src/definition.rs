@@ -1,23 +1,38 @@
 //! A stored task, with what is computed from it.
 
-use std::sync::OnceLock;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 
+use prost::{DecodeError, Message};
 use quoron_proto::internal::TaskRecord;
 use quoron_proto::v1::{Parent, Task};
 use quoron_schedule::{Schedule, Spec, Zone};
 
+use crate::selector::label_hash;
 use crate::time::{Micros, date_time, length};
 
-#[derive(Clone, Debug)]
+/// It is kept encoded, which takes a tenth of the memory, beside what the indexes need. The rest unfolds on first use.
+#[derive(Debug)]
 pub(crate) struct Definition {
-    pub record: TaskRecord,
+    encoded: Box<[u8]>,
+    pub name: Arc<str>,
+    pub revision: u64,
+    pub deleted: bool,
+    pub label_hashes: Box<[u64]>,
+    parents: Box<[Parent]>,
+    unfolded: OnceLock<Box<Unfolded>>,
+}
+
+#[derive(Debug)]
+struct Unfolded {
+    record: TaskRecord,
     /// Parsed on first use: followers never need it, and must not fail over what another version accepted.
     schedule: OnceLock<Option<Schedule>>,
 }
 
 impl PartialEq for Definition {
     fn eq(&self, other: &Self) -> bool {
-        self.record == other.record
+        self.encoded == other.encoded
     }
 }
 
@@ -44,31 +59,84 @@ pub(crate) fn same_timing(a: &Task, b: &Task) -> bool {
 }
 
 impl Definition {
-    pub fn stored(mut record: TaskRecord) -> Self {
-        // Decoding leaves room for four steps where most tasks have one.
-        record.task.get_or_insert_default().steps.shrink_to_fit();
-        Self { record, schedule: OnceLock::new() }
+    pub fn stored(encoded: &[u8]) -> Result<Self, DecodeError> {
+        Ok(Self::folded_from(encoded.into(), &TaskRecord::decode(encoded)?))
     }
 
     pub fn parsed(record: TaskRecord, schedule: Option<Schedule>) -> Self {
-        Self { schedule: OnceLock::from(schedule), ..Self::stored(record) }
+        let folded = Self::folded_from(record.encode_to_vec().into(), &record);
+        Self { unfolded: OnceLock::from(Box::new(Unfolded { record, schedule: schedule.into() })), ..folded }
+    }
+
+    fn folded_from(encoded: Box<[u8]>, record: &TaskRecord) -> Self {
+        // A deleted task has left the graph, even while its last run is stopping.
+        let present = record.task.as_ref().filter(|_| !record.deleted);
+        let labels = present.into_iter().flat_map(|task| &task.labels);
+        Self {
+            encoded,
+            name: record.task.as_ref().map_or("", |task| &task.name).into(),
+            revision: record.revision,
+            deleted: record.deleted,
+            label_hashes: labels.map(|(key, value)| label_hash(key, value)).collect(),
+            parents: present.map_or(&[][..], |task| &task.after).into(),
+            unfolded: OnceLock::new(),
+        }
+    }
+
+    pub fn is_unfolded(&self) -> bool {
+        self.unfolded.get().is_some()
+    }
+
+    /// Gives back the memory that it took when it was used.
+    pub fn fold(self: &mut Arc<Self>) {
+        match Arc::get_mut(self) {
+            Some(own) => drop(own.unfolded.take()),
+            None => *self = Arc::new(Self::folded_from(self.encoded.clone(), self.record())),
+        }
+    }
+
+    fn decode(&self) -> TaskRecord {
+        let mut record = TaskRecord::decode(&*self.encoded).expect("it was encoded here, or has been decoded before");
+        // Decoding leaves room for four steps where most tasks have one.
+        record.task.get_or_insert_default().steps.shrink_to_fit();
+        record
+    }
+
+    fn unfold(&self) -> &Unfolded {
+        self.unfolded.get_or_init(|| Box::new(Unfolded { record: self.decode(), schedule: OnceLock::new() }))
+    }
+
+    pub fn encoded(&self) -> &[u8] {
+        &self.encoded
+    }
+
+    pub fn record(&self) -> &TaskRecord {
+        &self.unfold().record
     }
 
     pub fn task(&self) -> &Task {
-        self.record.task.as_ref().expect("the constructor sets it")
+        self.record().task.as_ref().expect("a record has its task")
+    }
+
+    /// For work on many tasks, which must not leave them all unfolded.
+    pub fn peek_record(&self) -> Cow<'_, TaskRecord> {
+        self.unfolded.get().map_or_else(|| Cow::Owned(self.decode()), |unfolded| Cow::Borrowed(&unfolded.record))
+    }
+
+    pub fn peek(&self) -> Cow<'_, Task> {
+        if self.is_unfolded() { Cow::Borrowed(self.task()) } else { Cow::Owned(self.decode().task.unwrap_or_default()) }
     }
 
     pub fn name(&self) -> &str {
-        &self.task().name
+        &self.name
     }
 
     pub fn schedule(&self) -> Option<&Schedule> {
-        self.schedule.get_or_init(|| parse_schedule(self.task()).ok().flatten()).as_ref()
+        self.unfold().schedule.get_or_init(|| parse_schedule(self.task()).ok().flatten()).as_ref()
     }
 
     pub fn parents(&self) -> &[Parent] {
-        // A deleted task has left the graph, even while its last run is stopping.
-        if self.record.deleted { &[] } else { &self.task().after }
+        &self.parents
     }
 
     /// The zone that the task names, in `timezone` or in its schedule.

@@ -6,6 +6,7 @@ use quoron_proto::agent::attach_request::Message as Said;
 use quoron_proto::agent::attach_response::Message as Ordered;
 use quoron_proto::agent::{Assignment, Hello, Profile, Renew, Report};
 use quoron_proto::internal::Usage;
+use quoron_proto::keyword;
 use quoron_proto::v1::{
     ApplyTasksRequest, Event, EventKind, PolicyCost, Run, RunState, RunTasksRequest, Settings, Step, StepResult,
     StepState, Task, UpdateSettingsRequest,
@@ -51,7 +52,10 @@ struct Simulation<'a> {
     records: Vec<Run>,
 }
 
-pub fn simulate(scenario: &Scenario) -> Result<Trace, Refusal> {
+/// Hears again and again what share of the work is done, from 0 to 1.
+pub type Progress<'a> = &'a mut dyn FnMut(f64);
+
+pub fn simulate(scenario: &Scenario, progress: Progress) -> Result<Trace, Refusal> {
     let now = Now { wall: scenario.start, monotonic: 0 };
     let engine = Engine::new(State::default(), Term::default(), now);
     let (executing, ends, inbox, records) = Default::default();
@@ -65,6 +69,7 @@ pub fn simulate(scenario: &Scenario) -> Result<Trace, Refusal> {
             return Err(Refusal::new(Reason::LimitReached, message));
         }
         let wall = simulation.now.wall;
+        progress(((wall - scenario.start) as f64 / (scenario.end - scenario.start).max(1) as f64).min(1.0));
         if takes_fires && wall >= scenario.end {
             takes_fires = false;
             simulation.engine.request(Envelope::default(), |draft| {
@@ -229,10 +234,15 @@ impl Trace {
 }
 
 /// The scenario under each overlap policy in turn, given to one task or, without a name, to all that have a schedule.
-pub fn compare_policies(scenario: &Scenario, task: Option<&str>) -> Result<Vec<(PolicyCost, Trace)>, Refusal> {
+pub fn compare_policies(
+    scenario: &Scenario,
+    task: Option<&str>,
+    progress: Progress,
+) -> Result<Vec<(PolicyCost, Trace)>, Refusal> {
     use quoron_proto::v1::Overlap::{Allow, Coalesce, Queue, Replace, Skip};
 
-    let under = |overlap: quoron_proto::v1::Overlap| {
+    let policies = [Coalesce, Skip, Queue, Replace, Allow];
+    let under = |(done, overlap)| {
         let mut scenario = scenario.clone();
         for chosen in
             scenario.tasks.tasks.iter_mut().filter(|it| task.map_or(!it.schedule.is_empty(), |name| it.name == name))
@@ -240,9 +250,8 @@ pub fn compare_policies(scenario: &Scenario, task: Option<&str>) -> Result<Vec<(
             chosen.max_parallel = if overlap == Allow { chosen.max_parallel } else { 0 };
             chosen.set_overlap(overlap);
         }
-        let trace = simulate(&scenario)?;
-        let policy = overlap.as_str_name().trim_start_matches("OVERLAP_").to_lowercase();
-        Ok((PolicyCost { policy, ..trace.cost(task) }, trace))
+        let trace = simulate(&scenario, &mut |share| progress((done as f64 + share) / policies.len() as f64))?;
+        Ok((PolicyCost { policy: keyword(overlap), ..trace.cost(task) }, trace))
     };
-    [Coalesce, Skip, Queue, Replace, Allow].into_iter().map(under).collect()
+    policies.into_iter().enumerate().map(under).collect()
 }

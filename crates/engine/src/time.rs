@@ -31,7 +31,7 @@ pub fn micros(time: Option<Timestamp>) -> Micros {
 }
 
 /// An unset or negative duration is zero.
-pub(crate) fn span(duration: Option<prost_types::Duration>) -> Micros {
+pub fn span(duration: Option<prost_types::Duration>) -> Micros {
     length(quoron_proto::time::duration(duration))
 }
 

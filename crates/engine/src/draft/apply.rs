@@ -78,7 +78,7 @@ impl Draft {
     fn apply_to_existing(&mut self, id: TaskId, checked: Checked, summary: &mut Summary) {
         let (old, was_active) = (self.state.tasks[&id].clone(), !self.state.task_state(id).inactive);
         let active = checked.active.unwrap_or(was_active);
-        if *old.task() == checked.task && active == was_active {
+        if *old.peek() == checked.task && active == was_active {
             summary.response.unchanged += 1;
             return;
         }

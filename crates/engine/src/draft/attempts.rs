@@ -9,7 +9,7 @@ use super::resources::add_usage;
 use crate::limits::MAX_RESUMES;
 use crate::policy::{Policy, is_process};
 use crate::state::{Claim, Live, RunKey};
-use crate::time::{MINUTE, SECOND, stamp};
+use crate::time::{MINUTE, Micros, SECOND, proto_length, span, stamp};
 
 const LONGEST_CLEANUP_WAIT: i64 = MINUTE;
 
@@ -43,7 +43,7 @@ impl Draft {
             exempt: self.state.definition_of(key).task().exempt,
             expected_end_micros: length.map(|length| self.now + length),
         };
-        let (revision, now) = (self.state.definition_of(key).record.revision, self.now);
+        let (revision, now) = (self.state.definition_of(key).revision, self.now);
         let (received, unprocessed) = (self.state.graph_state(key.0).received, self.state.unprocessed(key.0));
         self.edit_run(key, |run| {
             // A retry by hand may go on from a late step, which has not seen what came in since.
@@ -100,7 +100,7 @@ impl Draft {
                     (run.files_step, run.files_host) = (run.next_step, attempt.host.clone());
                 }
                 run.next_step += 1;
-                run.attempt.get_or_insert_default().step_start_micros = now;
+                clock_step(run, now);
             });
             if run.next_step as usize == task.steps.len() {
                 self.finish(key, RunState::Succeeded, String::new());
@@ -114,8 +114,9 @@ impl Draft {
             StepState::Cancelled | StepState::TimedOut => !step.on_stop.is_empty(),
             _ => false,
         };
+        let now = self.now;
         self.edit_run(key, |run| {
-            take_back(run);
+            take_back(run, now);
             run.timed_out = state == StepState::TimedOut;
         });
         if began && left_something {
@@ -148,7 +149,7 @@ impl Draft {
         }
         let now = self.now;
         self.edit_run(key, |run| {
-            take_back(run);
+            take_back(run, now);
             run.cleanup = None;
             if !succeeded {
                 run.retry_micros = Some(now + (SECOND << cleanup.failures.min(16)).min(LONGEST_CLEANUP_WAIT));
@@ -200,7 +201,16 @@ fn add_changes(run: &mut LiveRun, result: &StepResult, reading: Changes) {
     }
 }
 
-fn take_back(run: &mut LiveRun) {
+/// Adds the time of the step that an agent has to the run's duration. The next step begins now.
+pub(super) fn clock_step(run: &mut LiveRun, now: Micros) {
+    let Some(attempt) = &mut run.attempt else { return };
+    let length = (now - std::mem::replace(&mut attempt.step_start_micros, now)).max(0);
+    let record = run.run_mut();
+    record.duration = proto_length(span(record.duration).saturating_add(length));
+}
+
+fn take_back(run: &mut LiveRun, now: Micros) {
+    clock_step(run, now);
     run.attempt = None;
     run.run_mut().set_state(RunState::Queued);
 }

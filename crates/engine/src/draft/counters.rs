@@ -6,7 +6,7 @@ use quoron_proto::v1::{Counts, DropReason, Run, RunState};
 use super::Draft;
 use crate::limits::SUMMARY_DAYS;
 use crate::state::{Cold, Live, TaskId};
-use crate::time::{DAY, Micros, micros};
+use crate::time::{DAY, Micros, span};
 
 /// For so long after a leap of the clock, old summaries are judged by the time before it, in case it proves false.
 const DISTRUST: Micros = 30 * DAY;
@@ -31,9 +31,9 @@ impl Draft {
             state.recent_states.push(outcome.into());
             state.recent_states.drain(..state.recent_states.len().saturating_sub(RECENT_STATES));
         }
-        // A run that was retried by hand days later says nothing about how long the task takes.
+        // Several attempts together do not show how long the task takes.
         if record.attempts == 1 && record.state() != RunState::Uncertain {
-            let length = micros(record.end_time) - micros(record.start_time);
+            let length = span(record.duration);
             day.longest_micros = day.longest_micros.max(length);
             state.longest_micros = state.longest_micros.max(length);
         }
@@ -45,7 +45,7 @@ impl Draft {
         let leaps = self.state.meta.leaps.iter().filter(|leap| self.now - leap.to_micros < DISTRUST);
         let trusted = leaps.map(|leap| leap.from_micros).fold(self.now, Micros::min);
         let oldest = trusted - Micros::from(SUMMARY_DAYS) * DAY;
-        if self.state.tasks[&id].record.create_micros < oldest {
+        if self.state.tasks[&id].record().create_micros < oldest {
             self.delete_cold(Cold::Days.range(id, 0..(oldest / DAY) as u64));
         }
     }

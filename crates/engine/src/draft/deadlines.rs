@@ -23,7 +23,7 @@ impl Draft {
     /// Once a request's tasks are all stored, for them and those below. A cycle that is under way stays watched.
     pub(super) fn rearm_deadlines(&mut self) {
         let mut edited: Vec<TaskId> = std::mem::take(&mut self.retimed).into_iter().collect();
-        edited.retain(|id| self.state.tasks.get(id).is_some_and(|task| !task.record.deleted));
+        edited.retain(|id| self.state.tasks.get(id).is_some_and(|task| !task.deleted));
         for id in self.state.with_descendants(&edited, |_| true) {
             let old = self.state.task_state(id).watch.as_deref().copied();
             if old.is_some() || !self.state.tasks[&id].task().deadline.is_empty() {
@@ -71,7 +71,7 @@ impl Draft {
         if is_done || self.now >= watch.deadline_micros {
             if !is_done {
                 let why =
-                    self.state.clone().scoped(&self.state.tasks[&id].record.author_prefix).explain_now(id).join(" ");
+                    self.state.clone().scoped(&self.state.tasks[&id].record().author_prefix).explain_now(id).join(" ");
                 self.raise(id, Trigger::Deadline, 0, format!("{name} is not done by its deadline, {due}. {why}"));
             }
             // After an outage, one alarm stands for all the cycles that it covered.

@@ -6,6 +6,7 @@ use quoron_proto::v1::{Run, RunState, Task};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Draft;
+use super::attempts::clock_step;
 use crate::state::{Live, RunKey};
 use crate::time::stamp;
 
@@ -37,6 +38,7 @@ impl Draft {
     pub(crate) fn finish(&mut self, key: RunKey, state: RunState, message: String) -> Run {
         let definition = self.state.definition_of(key).clone();
         let mut live = self.take_run(key);
+        clock_step(&mut live, self.now);
         if state == RunState::Uncertain {
             live.unsent.get_or_insert_default().uncounted = 1;
         }
@@ -56,7 +58,7 @@ impl Draft {
                 ..ended
             };
         }
-        let is_deleted = self.state.tasks[&key.0].record.deleted;
+        let is_deleted = self.state.tasks[&key.0].deleted;
         if !is_deleted {
             self.record_run(key.0, &ended);
             self.notify_of_run(key.0, ended.run(), live.timed_out);

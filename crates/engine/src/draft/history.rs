@@ -26,6 +26,7 @@ impl Draft {
             scheduled_time: run.scheduled_time,
             start_time: run.start_time,
             end_time: run.end_time,
+            duration: run.duration,
             agent: run.agent.clone(),
             attempts: run.attempts,
             message: shortened(&run.message, MAX_TEXT_CHARS),

@@ -63,7 +63,7 @@ impl Draft {
             older.map(|older| (u64::from(run.older_results), older))
         });
         if let Some((place, older)) = older
-            && !self.state.tasks[&key.0].record.deleted
+            && !self.state.tasks[&key.0].deleted
         {
             let bytes = self.put_cold(Cold::StepResults.key(&[key.0, key.1, place]), &older);
             self.edit_task_state(key.0, |state| state.journal_bytes += bytes);
@@ -77,8 +77,8 @@ impl Draft {
         self.count(id, &mut state, ended);
         self.note_task_event(EventKind::RunEnded, id, Some(run));
         if run.attempts > 0 {
-            let Run { number, state: outcome, start_time, end_time, .. } = *run;
-            state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time }));
+            let Run { number, state: outcome, start_time, end_time, duration, .. } = *run;
+            state.last_run = Some(Box::new(LastRun { number, state: outcome, start_time, end_time, duration }));
         }
         // A run that began under a clock that has since been corrected may be dated years ahead.
         if run.state() == RunState::Succeeded && micros(run.scheduled_time) < self.now + LEAP {

@@ -124,7 +124,7 @@ impl Draft {
         let mut stale = BTreeSet::new();
         for (id, old_parents) in std::mem::take(&mut self.edited) {
             self.reshaped.insert(id);
-            let is_there = self.state.tasks.get(&id).is_some_and(|task| !task.record.deleted);
+            let is_there = self.state.tasks.get(&id).is_some_and(|task| !task.deleted);
             let parents: HashSet<TaskId> =
                 if is_there { self.state.parents(id).map(|(id, _)| id).collect() } else { HashSet::new() };
             let is_active = is_there && !self.state.task_state(id).inactive;

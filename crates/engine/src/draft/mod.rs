@@ -86,7 +86,12 @@ impl Draft {
 
     pub(crate) fn take_changes(&mut self) -> Vec<Change> {
         let mut changes = take(&mut self.cold);
-        changes.extend(take(&mut self.dirty).iter().map(|key| self.state.change(key)));
+        for key in take(&mut self.dirty) {
+            changes.push(self.state.change(&key));
+            if let Key::Task(id) | Key::TaskState(id) = key {
+                self.state.fold_if_resting(id, self.now);
+            }
+        }
         changes
     }
 

@@ -60,7 +60,7 @@ impl Draft {
 
         run.older_results = std::mem::take(&mut run.run_mut().omitted_steps);
         run.run_mut().requested_by.clone_from(&self.caller);
-        run.revision = definition.record.revision;
+        run.revision = definition.revision;
         self.release_hold(id);
         self.reopen(key, run);
         Ok(self.state.brief_run(key))

@@ -22,7 +22,7 @@ impl Draft {
         }
         let definitions = self.state.tasks.values().chain(self.state.revisions.values());
         let users =
-            listed(definitions.filter(|task| task.task().resources.contains_key(name)).map(|task| task.name()), ", ");
+            listed(definitions.filter(|task| task.peek().resources.contains_key(name)).map(|task| task.name()), ", ");
         if !users.is_empty() {
             return Err(Refusal::new(Reason::NotPossibleNow, format!("pool {} is claimed by {users}", quoted(name))));
         }

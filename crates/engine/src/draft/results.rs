@@ -21,7 +21,7 @@ impl Draft {
     pub(super) fn pass_on(&mut self, key: RunKey, run: &LiveRun, record: &Run) {
         let (id, state) = (key.0, record.state());
         self.release_followers(key, run, is_failure(state));
-        if self.state.tasks[&id].record.deleted {
+        if self.state.tasks[&id].deleted {
             return;
         }
         let cycle = run.cycle_micros.max(self.cycle_for_children(id, run.scheduled()));

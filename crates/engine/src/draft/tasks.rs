@@ -168,16 +168,16 @@ impl Draft {
             if retimed {
                 self.take_due_fires(id);
             }
-            if self.state.keeps_to(id, old.record.revision) {
-                self.put_revision(id, old.record.revision, Some(old.clone()));
+            if self.state.keeps_to(id, old.revision) {
+                self.put_revision(id, old.revision, Some(old.clone()));
             }
             let record = TaskRecord {
                 task: Some(checked.task),
-                revision: old.record.revision + 1,
+                revision: old.revision + 1,
                 update_micros: self.now,
                 updated_by: self.caller.clone(),
-                author_prefix: old.record.author_prefix.clone().max(self.state.scope.clone()),
-                ..old.record
+                author_prefix: old.record().author_prefix.clone().max(self.state.scope.clone()),
+                ..*old.record()
             };
             self.put_task(id, Some(Definition::parsed(record, checked.schedule)));
             self.note_task_event(EventKind::TaskUpdated, id, None);
@@ -267,9 +267,8 @@ impl Draft {
         if running.is_empty() {
             self.forget_task(id);
         } else {
-            let mut definition = Definition::clone(&old);
-            definition.record.deleted = true;
-            self.put_task(id, Some(definition));
+            let record = TaskRecord { deleted: true, ..old.record().clone() };
+            self.put_task(id, Some(Definition::parsed(record, old.schedule().cloned())));
             self.reschedule(id, |state| (state.inactive, state.watch) = (true, None));
             running.into_iter().for_each(|key| self.stop_run(key, RunState::Cancelled, "its task was deleted"));
         }

@@ -29,7 +29,10 @@ impl Draft {
     }
 
     pub(crate) fn truncate_by_policy(&mut self, id: TaskId) -> u64 {
-        match self.state.tasks[&id].task().keep.unwrap_or(self.state.resolved_settings().keep) {
+        if self.state.task_state(id).journal_bytes == 0 {
+            return 0;
+        }
+        match self.state.tasks[&id].peek().keep.unwrap_or(self.state.resolved_settings().keep) {
             0 => 0,
             keep => self.truncate(id, keep.into(), true),
         }

@@ -41,7 +41,7 @@ impl State {
         named.dedup();
         let all = self.names_from(first).take_while(|_| request.names.is_empty());
         let tasks = named.into_iter().filter(|(name, _)| *name >= first).chain(all);
-        let mut tasks = tasks.filter(|(_, id)| selector.matches(&self.tasks[id].task().labels));
+        let mut tasks = tasks.filter(|(_, id)| selector.matches(&self.tasks[id].peek().labels));
         let mut findings = Vec::new();
         for (_, id) in tasks.by_ref().take(page_size(request.page_size)?) {
             if !self.task_state(id).inactive {
@@ -121,7 +121,7 @@ impl State {
             lengths: [(name, lengths)].into(),
             ..Scenario::default()
         };
-        Ok(Some((message, compare_policies(&scenario, None)?.into_iter().map(|(cost, _)| cost).collect())))
+        Ok(Some((message, compare_policies(&scenario, None, &mut drop)?.into_iter().map(|(cost, _)| cost).collect())))
     }
 
     fn drop_advice(&self, journal: &dyn Journal, id: TaskId, now: Micros) -> Result<Option<String>, Refusal> {

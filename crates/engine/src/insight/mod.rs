@@ -9,7 +9,7 @@ use quoron_proto::v1::{Durations, ExplainTaskRequest, ExplainTaskResponse, Run, 
 
 use crate::refusal::Refusal;
 use crate::state::{Cold, State, TaskId};
-use crate::time::{Micros, micros, proto_length};
+use crate::time::{Micros, proto_length, span};
 use crate::view::{Journal, read};
 
 const SAMPLED_RECORDS: usize = 1000;
@@ -24,7 +24,7 @@ fn ended(journal: &dyn Journal, id: TaskId, below: u64, limit: usize) -> Result<
 fn lengths(journal: &dyn Journal, id: TaskId) -> Result<Vec<Micros>, Refusal> {
     let counts = |run: &Run| run.attempts == 1 && matches!(run.state(), RunState::Succeeded | RunState::Failed);
     let runs = ended(journal, id, u64::MAX, SAMPLED_RECORDS)?.into_iter().rev().filter(counts);
-    Ok(runs.map(|run| micros(run.end_time) - micros(run.start_time)).collect())
+    Ok(runs.map(|run| span(run.duration)).collect())
 }
 
 impl State {

@@ -7,7 +7,7 @@ use quoron_schedule::Zone;
 use super::ended;
 use crate::refusal::Refusal;
 use crate::state::{Live, RunKey, State, TaskId};
-use crate::time::{Micros, date_time, local_words, micros, words};
+use crate::time::{Micros, date_time, local_words, micros, span, words};
 use crate::view::{Journal, drop_reason_words};
 
 const RECORDS_PER_READ: usize = 256;
@@ -78,10 +78,10 @@ impl State {
                 };
                 return Ok([format!("{which} waited for the task's parents.")].into_iter().chain(rest).collect());
             }
-            return Ok(vec![if fire < task.record.create_micros {
+            return Ok(vec![if fire < task.record().create_micros {
                 format!(
                     "{which} came before the task was created, at {}.",
-                    local_words(task.record.create_micros, &zone)
+                    local_words(task.record().create_micros, &zone)
                 )
             } else if state.truncated_number > 0 && found.is_none() {
                 format!("{which} is no longer in the journal; `quoron runs {name} --days` has that day's totals.")
@@ -203,12 +203,11 @@ impl State {
             local_words(micros(run.scheduled_time), &zone)
         );
         if run.start_time.is_some() {
-            let (start, end) = (micros(run.start_time), micros(run.end_time));
             sentence += &format!(
                 "started at {} on agent {}, took {} and ",
-                local_words(start, &zone),
+                local_words(micros(run.start_time), &zone),
                 run.agent,
-                words(end - start)
+                words(span(run.duration))
             );
         }
         sentence += match run.state() {

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use quoron_proto::agent::attach_response::Message;
 use quoron_proto::agent::{Acknowledgement, Assignment};
 use quoron_proto::internal::{Notice, Outbox};
+use quoron_proto::keyword;
 use quoron_proto::v1::{StepResult, StepState};
 
 use super::{Engine, LinkId};
@@ -91,7 +92,7 @@ impl Engine {
             String::new()
         };
         let params = [
-            ("event", notice.trigger().as_str_name().trim_start_matches("TRIGGER_").to_lowercase()),
+            ("event", keyword(notice.trigger())),
             ("message", format!("{}{more}", notice.message)),
             ("count", notice.count.to_string()),
         ];

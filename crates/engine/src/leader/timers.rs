@@ -105,10 +105,12 @@ impl Engine {
         if self.next_sweep().is_none_or(|due| due > self.now.wall) {
             return;
         }
-        let rest = self.state().tasks.range(self.sweep.cursor.unwrap_or(0)..).filter(|(_, task)| !task.record.deleted);
+        let rest = self.state().tasks.range(self.sweep.cursor.unwrap_or(0)..).filter(|(_, task)| !task.deleted);
         let ids: Vec<TaskId> = rest.map(|(id, _)| *id).take(TASKS_PER_ROUND + 1).collect();
         for id in ids.iter().take(TASKS_PER_ROUND) {
             self.draft.truncate_by_policy(*id);
+            // Whatever a reader may have unfolded.
+            self.draft.state.fold_if_resting(*id, self.now.wall);
         }
         self.sweep.cursor = ids.get(TASKS_PER_ROUND).copied();
         if self.sweep.cursor.is_none() {

@@ -44,7 +44,7 @@ impl State {
 
     /// Sets or removes one row.
     pub fn load_row(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Corrupt> {
-        let definition = || decoded(value).map(|record| record.map(|record| Arc::new(Definition::stored(record))));
+        let definition = || value.map(|value| Definition::stored(value).map(Arc::new)).transpose();
         match Key::decode(key).ok_or_else(|| Corrupt::Key(Bytes::copy_from_slice(key)))? {
             Key::Meta => self.meta = shared(value)?.unwrap_or_default(),
             Key::Task(id) => self.set_task(id, definition()?),
@@ -77,11 +77,9 @@ impl State {
     pub(crate) fn change(&self, key: &Key) -> Change {
         let value = match key {
             Key::Meta => Some(self.meta.encode_to_vec()),
-            Key::Task(id) => self.tasks.get(id).map(|task| task.record.encode_to_vec()),
+            Key::Task(id) => self.tasks.get(id).map(|task| task.encoded().to_vec()),
             Key::TaskState(id) => self.task_states.get(id).map(|state| state.encode_to_vec()),
-            Key::Revision(id, revision) => {
-                self.revisions.get(&(*id, *revision)).map(|task| task.record.encode_to_vec())
-            }
+            Key::Revision(id, revision) => self.revisions.get(&(*id, *revision)).map(|task| task.encoded().to_vec()),
             Key::Run(key) => self.runs.get(key).map(|run| run.encode_to_vec()),
             Key::Resources => Some(self.resources.encode_to_vec()),
             Key::Outcome(child, parent) => self.unused(*child, *parent).map(Message::encode_to_vec),

@@ -30,7 +30,7 @@ impl State {
 
     pub(crate) fn children(&self, id: TaskId) -> impl Iterator<Item = (TaskId, &Parent)> {
         let definition = &self.tasks[&id];
-        let edges = self.followers.get(definition.name()).filter(|_| !definition.record.deleted).into_iter().flatten();
+        let edges = self.followers.get(definition.name()).filter(|_| !definition.deleted).into_iter().flatten();
         edges.map(|(child, place)| (*child, &self.tasks[child].parents()[*place]))
     }
 

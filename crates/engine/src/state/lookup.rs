@@ -120,7 +120,7 @@ impl State {
                 Box::new(with_label.map(|(_, name, id)| (&**name, *id)))
             }
         };
-        candidates.filter(|(_, id)| selector.is_empty() || selector.matches(&self.tasks[id].task().labels))
+        candidates.filter(|(_, id)| selector.is_empty() || selector.matches(&self.tasks[id].peek().labels))
     }
 
     pub(crate) fn matching<'a>(&'a self, selector: &'a Selector) -> impl Iterator<Item = TaskId> {
@@ -178,6 +178,6 @@ impl State {
     }
 
     pub(crate) fn etag(&self, id: TaskId) -> String {
-        format!("{id}-{}-{}", self.tasks[&id].record.revision, u8::from(!self.task_state(id).inactive))
+        format!("{id}-{}-{}", self.tasks[&id].revision, u8::from(!self.task_state(id).inactive))
     }
 }

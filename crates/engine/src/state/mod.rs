@@ -24,8 +24,10 @@ pub(crate) use lookup::Live;
 pub(crate) use placement::{Needs, working};
 
 use crate::definition::Definition;
-use crate::selector::label_hash;
-use crate::time::Micros;
+use crate::time::{Micros, SECOND};
+
+/// A task that is due within this time stays unfolded.
+const REST: Micros = 10 * SECOND;
 
 /// The maps share structure with their clones, which is what makes the leader's overlay and readers' snapshots cheap.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,6 +75,8 @@ pub struct State {
     /// By a parent's name: its children, and its place in the `after` of each.
     pub(crate) followers: OrdMap<String, OrdMap<TaskId, usize>>,
     pub(crate) journal_bytes: u64,
+    /// How many tasks are held on failure.
+    pub(crate) held_tasks: u64,
 }
 
 pub(crate) fn replace<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) -> Option<V> {
@@ -94,7 +98,7 @@ fn move_entry<T: Ord + Clone>(set: &mut OrdSet<T>, old: Option<T>, new: Option<T
 impl State {
     pub(crate) fn set_task(&mut self, id: TaskId, new: Option<Arc<Definition>>) {
         if let Some(old) = replace(&mut self.tasks, id, new.clone()) {
-            let index = if old.record.deleted { &mut self.leaving } else { &mut self.names };
+            let index = if old.deleted { &mut self.leaving } else { &mut self.names };
             if index.get(old.name()) == Some(&id) {
                 index.remove(old.name());
             }
@@ -110,12 +114,24 @@ impl State {
             }
         }
         if let Some(new) = new {
-            let index = if new.record.deleted { &mut self.leaving } else { &mut self.names };
-            index.insert(new.name().into(), id);
+            let index = if new.deleted { &mut self.leaving } else { &mut self.names };
+            index.insert(new.name.clone(), id);
             self.labelled.extend(label_entries(id, &new));
             for (place, edge) in new.parents().iter().enumerate() {
                 self.followers.entry(edge.task.clone()).or_default().insert(id, place);
             }
+        }
+    }
+
+    /// Lets a task that has nothing to do for a while take little memory.
+    pub(crate) fn fold_if_resting(&mut self, id: TaskId, now: Micros) {
+        let rests =
+            |state: &Arc<TaskState>| state.live_runs == 0 && state.due_micros.is_none_or(|due| due > now + REST);
+        if self.task_states.get(&id).is_some_and(rests)
+            && self.tasks[&id].is_unfolded()
+            && let Some(task) = self.tasks.get_mut(&id)
+        {
+            task.fold();
         }
     }
 
@@ -128,6 +144,8 @@ impl State {
         move_entry(&mut self.watches, look(old.as_deref()), look(new.as_deref()));
         let failing = |state: Option<&TaskState>| state.filter(|state| state.is_failing).map(|_| id);
         move_entry(&mut self.failing, failing(old.as_deref()), failing(new.as_deref()));
+        let held = |state: Option<&TaskState>| u64::from(state.is_some_and(|state| state.held_by_run != 0));
+        self.held_tasks = self.held_tasks + held(new.as_deref()) - held(old.as_deref());
         self.journal_bytes = self.journal_bytes + bytes(new.as_deref()) - bytes(old.as_deref());
     }
 
@@ -153,7 +171,5 @@ impl State {
 }
 
 fn label_entries(id: TaskId, task: &Definition) -> impl Iterator<Item = (u64, Arc<str>, TaskId)> {
-    let labels = &task.task().labels;
-    let name: Option<Arc<str>> = (!task.record.deleted && !labels.is_empty()).then(|| task.name().into());
-    labels.iter().filter_map(move |(key, value)| Some((label_hash(key, value), name.clone()?, id)))
+    task.label_hashes.iter().map(move |hash| (*hash, task.name.clone(), id))
 }

@@ -10,6 +10,7 @@ pub struct Gauges {
     /// Every state, also those that no agent is in.
     pub agents: Vec<(AgentState, usize)>,
     pub drained_agents: usize,
+    pub held_tasks: u64,
     pub pools: usize,
     /// The share of its capacity that is claimed in the fullest pool.
     pub fullest_pool: f64,
@@ -30,6 +31,7 @@ impl State {
         Gauges {
             agents: [AgentState::Alive, AgentState::Silent, AgentState::Stopping].map(agents_in).into(),
             drained_agents: self.agents.values().filter(|agent| agent.drained).count(),
+            held_tasks: self.held_tasks,
             pools: self.resources.pools.len(),
             fullest_pool: shares.fold(0.0, f64::max),
             journal_bytes: self.journal_bytes,

@@ -129,7 +129,7 @@ impl State {
         };
         let mut seen = HashSet::new();
         let is_wanted =
-            |id: &TaskId| self.in_scope(self.tasks[id].name()) && selector.matches(&self.tasks[id].task().labels);
+            |id: &TaskId| self.in_scope(self.tasks[id].name()) && selector.matches(&self.tasks[id].peek().labels);
         let mut ids: Vec<TaskId> =
             candidates.filter(|id| is_wanted(id) && seen.insert(*id)).take(MAX_GRAPH_TASKS + 1).collect();
         let is_cut = ids.len() > MAX_GRAPH_TASKS;

@@ -42,11 +42,11 @@ impl State {
 
     pub(crate) fn task_view(&self, id: TaskId) -> Task {
         let (active, status) = (Some(!self.task_state(id).inactive), Some(Box::new(self.task_status(id))));
-        Task { active, etag: self.etag(id), status, ..self.tasks[&id].task().clone() }
+        Task { active, etag: self.etag(id), status, ..self.tasks[&id].peek().into_owned() }
     }
 
     pub(super) fn task_status(&self, id: TaskId) -> TaskStatus {
-        let (definition, state) = (&self.tasks[&id], self.task_state(id));
+        let (record, state) = (self.tasks[&id].peek_record(), self.task_state(id));
         let running = self.started_runs(id).filter(|(_, run)| run.attempt.is_some()).count() as u32;
         TaskStatus {
             next_fire_time: state.due_micros.map(stamp),
@@ -55,11 +55,11 @@ impl State {
             last_run: state.last_run.as_deref().copied(),
             last_success_time: state.last_success_micros.map(stamp),
             counts: state.counts.as_deref().copied(),
-            create_time: Some(stamp(definition.record.create_micros)),
-            update_time: Some(stamp(definition.record.update_micros)),
+            create_time: Some(stamp(record.create_micros)),
+            update_time: Some(stamp(record.update_micros)),
             paused: state.paused,
             recent_states: state.recent_states.clone(),
-            updated_by: definition.record.updated_by.clone(),
+            updated_by: record.updated_by.clone(),
             waiting: words::task_waiting(self, id),
             last_state: state.last_state,
             expected_duration: state.learned.and_then(|usage| proto_length(usage.length_micros)),
