@@ -9,7 +9,7 @@ use quoron_proto::internal::raft_service_server::RaftServiceServer;
 use quoron_proto::internal::{Change, MemberChoice};
 use quoron_store::types::leader_of;
 use quoron_store::{Part, Store};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -53,6 +53,7 @@ impl Consensus {
             proposing: Mutex::new(()),
             changing_members: Mutex::new(()),
             names: watch::Sender::default(),
+            leader_hung_up: Notify::new(),
             stopping: CancellationToken::new(),
             failure: watch::Sender::new(None),
         });
@@ -115,6 +116,11 @@ impl Consensus {
 
     pub fn status(&self) -> Status {
         status::status(&self.node)
+    }
+
+    /// The voters that do not answer, if this server was the last to lead and the others are no majority.
+    pub fn missing_majority(&self) -> Option<Vec<String>> {
+        status::missing_majority(&self.node)
     }
 
     /// The names of the members. It follows a change within a moment.

@@ -13,6 +13,7 @@ mod network;
 mod node;
 mod service;
 mod status;
+mod vigil;
 mod wire;
 
 pub use addresses::is_wildcard;

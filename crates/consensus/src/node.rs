@@ -11,11 +11,11 @@ use openraft::ReadPolicy;
 use quoron_proto::internal::GreetResponse;
 use quoron_store::types::{Membership, Types};
 use quoron_store::{Machine, Store};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::network::Network;
-use crate::{Config, Deposed, Error, Leadership, enlisting, founding, leadership};
+use crate::{Config, Deposed, Error, Leadership, enlisting, founding, leadership, vigil};
 
 /// The pause before openraft is asked again for something that it refused for now.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(5);
@@ -31,6 +31,7 @@ pub struct Node {
     pub changing_members: Mutex<()>,
     /// Of the present members.
     pub names: watch::Sender<BTreeSet<String>>,
+    pub leader_hung_up: Notify,
     pub stopping: CancellationToken,
     /// Why the node stopped by itself.
     pub failure: watch::Sender<Option<Arc<Error>>>,
@@ -44,7 +45,7 @@ impl Node {
                 let cause = self.store.failed().await;
                 Err::<(), _>(Error::Stopped(format!("{cause}; the next start rebuilds the state from the log")))
             };
-            tokio::try_join!(broken, self.take_part(), self.compact())
+            tokio::try_join!(broken, self.take_part(), self.compact(), vigil::keep(&self))
         };
         let failure = self.stopping.run_until_cancelled(work).await.and_then(Result::err);
         self.leadership.send_if_modified(|current| current.replace_by(Leadership::Unknown));

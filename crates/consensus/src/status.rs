@@ -61,6 +61,14 @@ fn answers(node: &Node, metrics: &Metrics, id: u64) -> bool {
     answered.is_some_and(|at| at.elapsed() < REACHABLE_TIMEOUTS * node.config.election_timeout)
 }
 
+pub(crate) fn missing_majority(node: &Node) -> Option<Vec<String>> {
+    // Only the server that was elected last sends heartbeats, and so knows who answers.
+    node.raft.metrics().borrow_watched().heartbeat.as_ref()?;
+    let voters = status(node).servers.into_iter().filter(|server| server.voter);
+    let (answering, silent): (Vec<_>, Vec<_>) = voters.partition(|server| server.reachable);
+    (answering.len() <= silent.len()).then(|| silent.into_iter().map(|server| server.name).collect())
+}
+
 /// Only the leader knows.
 pub(crate) fn is_reachable(node: &Node, id: u64) -> bool {
     id == *node.raft.node_id() || answers(node, &node.raft.metrics().borrow_watched(), id)
