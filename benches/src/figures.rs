@@ -96,9 +96,16 @@ impl Row {
 #[derive(Default)]
 pub struct Figures {
     pub rows: Vec<Row>,
+    /// The checks that did not hold.
+    pub failures: Vec<String>,
 }
 
 impl Figures {
+    /// Keeps a failure for the end, so that a long workload still gives its other figures.
+    pub fn go_on_after(&mut self, outcome: anyhow::Result<()>) {
+        self.failures.extend(outcome.err().map(|error| format!("{error:#}")));
+    }
+
     pub fn record(&mut self, metric: Metric, subject: Subject, value: f64) {
         let row = entry(&mut self.rows, |row| row.metric.title == metric.title, Row { metric, series: Vec::new() });
         let series =
@@ -107,7 +114,8 @@ impl Figures {
     }
 }
 
-fn entry<T>(items: &mut Vec<T>, wanted: impl Fn(&T) -> bool, new: T) -> &mut T {
+/// The wanted item, or else the new one, which is added.
+pub fn entry<T>(items: &mut Vec<T>, wanted: impl Fn(&T) -> bool, new: T) -> &mut T {
     let index = items.iter().position(wanted).unwrap_or_else(|| {
         items.push(new);
         items.len() - 1

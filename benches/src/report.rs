@@ -2,21 +2,52 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::figures::{Bound, Figures, Goal, Row, Series, Subject, Verdict};
+use crate::figures::{Bound, Figures, Goal, Metric, Row, Series, Subject, Verdict, entry};
+use crate::jobs::greatest;
 use crate::workloads::Workload;
 
+/// Parts a title into the row and the column of a grid.
+pub const COLUMN_MARK: &str = " @ ";
+
 pub fn table(workload: &Workload, figures: &Figures, took: Duration) -> String {
-    let mut lines = vec![format!("{}: {} (checks held; took {took:.0?})", workload.name, workload.title)];
-    for row in &figures.rows {
+    let checks = if figures.failures.is_empty() { "checks held" } else { "FAILED" };
+    let mut lines = vec![format!("{}: {} ({checks}; took {took:.0?})", workload.name, workload.title)];
+    lines.extend(figures.failures.iter().map(|failure| format!("  FAILED: {failure}")));
+    lines.extend(grid(&figures.rows));
+    for row in figures.rows.iter().filter(|row| !row.metric.title.contains(COLUMN_MARK)) {
         let heading = format!("{}, {}", row.metric.title, row.metric.unit);
         lines.push(format!("  {heading:<52}{:>9}{:>9}{:>9}{:>9}", "median", "least", "most", "samples"));
         lines.extend(row.series.iter().map(series_line));
         lines.extend(row.verdict().map(|verdict| goal_line(row, &verdict)));
     }
     lines.join("\n") + "\n"
+}
+
+/// The medians of the rows that have a column, in lines: those with a miss first, the worst at the top.
+fn grid(rows: &[Row]) -> Vec<String> {
+    let (mut columns, mut lines) = (Vec::new(), Vec::<(&str, Vec<_>)>::new());
+    for row in rows {
+        let Some((title, column)) = row.metric.title.split_once(COLUMN_MARK) else { continue };
+        entry(&mut columns, |known| *known == column, column);
+        entry(&mut lines, |(known, _)| *known == title, (title, Vec::new())).1.push((column, row));
+    }
+    let miss = |row: &Row| row.verdict().filter(|verdict| !verdict.met).map(|verdict| verdict.ratio_to_goal);
+    let worst = |cells: &[(&str, &Row)]| greatest(cells.iter().filter_map(|(_, row)| miss(row)));
+    lines.sort_by(|(_, one), (_, other)| worst(other).total_cmp(&worst(one)));
+    let line = |(title, cells): &(&str, Vec<(&str, &Row)>)| {
+        let cell = |column| {
+            let row = cells.iter().find(|(known, _)| known == column).map(|(_, row)| row);
+            let figure = row.map(|row| number(row.series[0].median())).unwrap_or_default();
+            format!("{figure:>15}{}", if row.is_some_and(|row| miss(row).is_some()) { '!' } else { ' ' })
+        };
+        let Metric { unit, goal, .. } = cells[0].1.metric;
+        format!("  {:<52}{}  {}", format!("{title}, {unit}"), columns.iter().map(cell).collect::<String>(), rule(goal))
+    };
+    let heads: String = columns.iter().map(|column| format!("{column:>15} ")).collect();
+    let heading = (!lines.is_empty()).then(|| format!("  {:<52}{heads}  goal", "! marks a miss"));
+    heading.into_iter().chain(lines.iter().map(line)).collect()
 }
 
 fn series_line(series: &Series) -> String {
@@ -37,13 +68,9 @@ fn goal_line(row: &Row, verdict: &Verdict) -> String {
     )
 }
 
-pub fn json(workload: &Workload, outcome: Result<Figures>) -> Value {
-    let mut value = json!({"name": workload.name, "title": workload.title});
-    match outcome {
-        Ok(figures) => value["metrics"] = figures.rows.iter().map(row_json).collect(),
-        Err(error) => value["error"] = format!("{error:#}").into(),
-    }
-    value
+pub fn json(workload: &Workload, figures: &Figures) -> Value {
+    let metrics: Value = figures.rows.iter().map(row_json).collect();
+    json!({"name": workload.name, "title": workload.title, "failures": figures.failures, "metrics": metrics})
 }
 
 fn row_json(row: &Row) -> Value {
@@ -84,6 +111,6 @@ fn rule(goal: Goal) -> String {
     }
 }
 
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     if value < 100.0 { format!("{value:.2}") } else { format!("{value:.0}") }
 }

@@ -81,10 +81,14 @@ impl Ticking {
         (self.seen().last_start - self.first).as_seconds_f64()
     }
 
-    /// Waits for the end. Each fire must have started once and succeeded, or be in the journal as dropped.
-    pub fn finish(&self, cluster: &Cluster) -> Result<Account> {
+    pub fn wait_for_end(&self, cluster: &Cluster) {
         sleep_until(self.due(self.seconds));
         wait_until_idle(cluster);
+    }
+
+    /// Waits for the end. Each fire must have started once and succeeded, or be in the journal as dropped.
+    pub fn finish(&self, cluster: &Cluster) -> Result<Account> {
+        self.wait_for_end(cluster);
         let count = |task: Task| Some((task.name, task.status?.counts.unwrap_or_default()));
         self.account(cluster.tasks().into_iter().filter_map(count))
     }

@@ -111,6 +111,12 @@ pub struct Etcd {
 }
 
 impl Etcd {
+    fn keys(&self, key: &str, range_end: &str) -> Result<HashSet<String>> {
+        let range = RangeRequest { key: key.to_owned(), range_end: range_end.to_owned() };
+        let reply: RangeResponse = block_on(self.writer()?.call("/etcdserverpb.KV/Range", range))?;
+        Ok(reply.entries.into_iter().map(|entry| entry.key).collect())
+    }
+
     fn leader_index(&self) -> Result<usize> {
         self.members.iter().position(Member::leads).context("etcd has no leader")
     }
@@ -165,10 +171,12 @@ impl Replicated for Etcd {
         self.members[(self.leader_index()? + 1) % SERVERS].connect()
     }
 
+    fn find(&self, name: &str) -> Result<()> {
+        self.keys(name, "")?.get(name).map(drop).context("no such key")
+    }
+
     fn names(&self) -> Result<HashSet<String>> {
-        let everything = RangeRequest { key: "\0".to_owned(), range_end: "\0".to_owned() };
-        let reply: RangeResponse = block_on(self.writer()?.call("/etcdserverpb.KV/Range", everything))?;
-        Ok(reply.entries.into_iter().map(|entry| entry.key).collect())
+        self.keys("\0", "\0")
     }
 }
 

@@ -34,6 +34,8 @@ pub trait Replicated: Sized {
     fn writer(&self) -> Result<Self::Writer>;
     /// A new connection that outlasts the present leader.
     fn surviving_writer(&self) -> Result<Self::Writer>;
+    /// Fails unless this name is stored.
+    fn find(&self, name: &str) -> Result<()>;
     /// The names of all that is stored.
     fn names(&self) -> Result<HashSet<String>>;
 

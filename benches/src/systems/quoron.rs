@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::mem;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use chrono::{SecondsFormat, SubsecRound, TimeDelta, Utc};
 use quoron_client::Client;
-use quoron_proto::v1::{ApplyTasksRequest, Counts, CreateTaskRequest, Task};
+use quoron_proto::v1::{ApplyTasksRequest, Counts, CreateTaskRequest, GetTaskRequest, ListTasksRequest, Task};
 use quoron_test_disk::Disk;
-use quoron_tests::{Builder, Cluster, Process, Sandbox, wait_for};
+use quoron_tests::{Builder, Cluster, Process, Sandbox, Server, block_on, wait_for};
 
 use super::{Replicated, SERVERS, Writer};
 use crate::clock::{Time, sleep_until};
@@ -50,6 +51,10 @@ impl Replicated for Cluster {
 
     fn surviving_writer(&self) -> Result<Client> {
         Ok(self.client())
+    }
+
+    fn find(&self, name: &str) -> Result<()> {
+        Ok(self.call(|client| client.get_task(GetTaskRequest { name: name.to_owned() })).map(drop)?)
     }
 
     fn names(&self) -> Result<HashSet<String>> {
@@ -92,6 +97,29 @@ pub fn apply(cluster: &Cluster, tasks: Vec<Task>) -> Result<()> {
     let reply = cluster.call(|client| client.apply_tasks(ApplyTasksRequest { tasks, ..Default::default() }))?;
     ensure!(reply.created as usize == count, "an apply of {count} new tasks created {}", reply.created);
     Ok(())
+}
+
+/// Creates a task for each number below `count`, in as few calls as the limit allows.
+pub fn fill(cluster: &Cluster, count: u32, task: impl Fn(u32) -> Task) -> Result<()> {
+    let batch = |first: u32| (first..count.min(first + APPLY_LIMIT)).map(&task).collect();
+    (0..count).step_by(APPLY_LIMIT as usize).try_for_each(|first| apply(cluster, batch(first)))
+}
+
+/// The time from SIGTERM to these servers, or with no names to all, until all follow a leader that answers.
+pub fn restart(cluster: &mut Cluster, names: &[String]) -> Result<Duration> {
+    let start = Instant::now();
+    let is_chosen = |server: &&mut Server| names.is_empty() || names.iter().any(|name| name == server.name());
+    cluster.servers.iter_mut().filter(is_chosen).for_each(|server| server.begin_termination());
+    for server in cluster.servers.iter_mut().filter(is_chosen) {
+        let status = server.wait();
+        ensure!(status.success(), "{} ended with {status}", server.name());
+    }
+    cluster.start();
+    // The leader may go by what it heard before the stop, so each server is asked too.
+    for client in cluster.servers.iter().map(Server::client) {
+        block_on(client.list_tasks(ListTasksRequest { page_size: 1, ..Default::default() }))?;
+    }
+    Ok(start.elapsed())
 }
 
 /// Jobs that fire once each, at even gaps.
@@ -140,8 +168,7 @@ impl Fires {
     pub fn finish(&self, cluster: &Cluster) -> Result<()> {
         sleep_until(self.due(self.jobs.end - 1) + QUIET);
         wait_until_idle(cluster);
-        let names: HashSet<_> = self.jobs.clone().map(Self::task_name).collect();
-        for task in cluster.tasks().into_iter().filter(|task| names.contains(&task.name)) {
+        for task in self.jobs.clone().map(|job| cluster.task(&Self::task_name(job))) {
             let counts = task.status.and_then(|status| status.counts);
             let once = Counts { succeeded: 1, ..Counts::default() };
             ensure!(counts == Some(once), "{} did not succeed once: {:?}", task.name, cluster.runs(&task.name));

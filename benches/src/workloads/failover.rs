@@ -35,14 +35,18 @@ type Ending = fn(&mut Process) -> Result<()>;
 pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     let endings: [(Metric, Ending); 2] = [(KILL, kill), (STOP, stop)];
     for (metric, ending) in endings {
-        figures.record(metric, Subject::Quoron, stall_among_fires(scale, ending)?);
+        figures.record(
+            metric,
+            Subject::Quoron,
+            stall_among_fires(&mut Cluster::builder(SERVERS).start(), scale, 0, ending)?,
+        );
         let mut etcd = Etcd::start(scale)?;
-        figures.record(metric, Etcd::SUBJECT, stall(&mut etcd, Utc::now() + TimeDelta::milliseconds(500), ending)?);
+        figures.record(metric, Etcd::SUBJECT, stall(&mut etcd, 0, Utc::now() + TimeDelta::milliseconds(500), ending)?);
     }
     Ok(())
 }
 
-fn kill(leader: &mut Process) -> Result<()> {
+pub fn kill(leader: &mut Process) -> Result<()> {
     ensure!(leader.is_running(), "the leader ended by itself");
     leader.kill();
     Ok(())
@@ -55,15 +59,15 @@ fn stop(leader: &mut Process) -> Result<()> {
     Ok(())
 }
 
-fn stall_among_fires(scale: Scale, ending: Ending) -> Result<f64> {
+/// Jobs and writes are numbered from `first`.
+pub fn stall_among_fires(cluster: &mut Cluster, scale: Scale, first: u32, ending: Ending) -> Result<f64> {
     let shell = ShellJobs::default();
-    let mut cluster = Cluster::builder(SERVERS).start();
-    let fires = Fires::plan(scale, 0..FIRES, FIRE_GAP);
-    fires.schedule(&cluster, &shell)?;
-    let stall = stall(&mut cluster, fires.due(FIRES_BEFORE_OUTAGE) + FIRE_GAP / 2, ending)?;
+    let fires = Fires::plan(scale, first..first + FIRES, FIRE_GAP);
+    fires.schedule(cluster, &shell)?;
+    let stall = stall(cluster, first, fires.due(first + FIRES_BEFORE_OUTAGE) + FIRE_GAP / 2, ending)?;
     // With the server back, nobody waits for its agent's lease.
     cluster.start();
-    fires.finish(&cluster)?;
+    fires.finish(cluster)?;
 
     // A step whose server died under it is run again, and its journal must say so.
     let mut starts = shell.starts(&fires.jobs)?;
@@ -79,8 +83,8 @@ fn stall_among_fires(scale: Scale, ending: Ending) -> Result<f64> {
 
 /// Ends the leader at `moment`, and returns the longest time in milliseconds without an acknowledged write, from
 /// then until one succeeds that began after the leader was gone.
-fn stall(system: &mut impl Replicated, moment: Time, ending: Ending) -> Result<f64> {
-    let mut writes = write_steadily(system.surviving_writer()?);
+fn stall(system: &mut impl Replicated, first: u32, moment: Time, ending: Ending) -> Result<f64> {
+    let mut writes = write_steadily(system.surviving_writer()?, first);
     let mut next = || block_on(async { timeout(PATIENCE, writes.recv()).await.ok()? }).context("no write succeeded");
     let mut acknowledged = vec![next()?];
     let term = system.term()?;
@@ -95,7 +99,9 @@ fn stall(system: &mut impl Replicated, moment: Time, ending: Ending) -> Result<f
     drop(writes);
 
     ensure!(system.term()? > term, "the server that ended was not the leader");
-    system.check_stored(acknowledged.iter().map(|write| write.number))?;
+    for name in acknowledged.iter().map(|write| idle_task(write.number).name) {
+        system.find(&name).with_context(|| format!("{name} was acknowledged and then lost"))?;
+    }
     let mut ends: Vec<_> = acknowledged.iter().map(|write| write.end.max(signalled)).chain([signalled]).collect();
     ends.sort();
     Ok(greatest(ends.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64() * 1000.0)))
@@ -108,12 +114,12 @@ struct Write {
 }
 
 /// Writes until the receiver of the acknowledgements is dropped.
-fn write_steadily(writer: impl Writer) -> UnboundedReceiver<Write> {
+fn write_steadily(writer: impl Writer, first: u32) -> UnboundedReceiver<Write> {
     let (sender, receiver) = unbounded_channel();
     let writing = async move {
         let mut ticks = interval(WRITE_GAP);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        for number in (0..).take_while(|_| !sender.is_closed()) {
+        for number in (first..).take_while(|_| !sender.is_closed()) {
             ticks.tick().await;
             let (writer, sender) = (writer.clone(), sender.clone());
             tokio::spawn(async move {

@@ -11,13 +11,17 @@ use crate::systems::quoron::Fires;
 
 const LATENESS: Metric = Metric { title: "lateness", unit: "ms", goal: Goal::AtMost(Bound::TimesPeer(0.5)) };
 /// Long enough for every thread to have gone to sleep, and out of step with heartbeats.
-const GAP: TimeDelta = TimeDelta::milliseconds(173);
+pub const GAP: TimeDelta = TimeDelta::milliseconds(173);
 const FLOOR_COMMITS: u32 = 200;
+
+pub fn jobs(scale: Scale) -> u32 {
+    scale.pick(15, 4)
+}
 
 pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     let postgres = Postgres::start(scale)?;
     let cluster = postgres.quoron();
-    for late in Fires::plan(scale, 0..scale.pick(15, 4), GAP).measure(&cluster, &postgres)? {
+    for late in Fires::plan(scale, 0..jobs(scale), GAP).measure(&cluster, &postgres)? {
         figures.record(LATENESS, Subject::Quoron, late);
     }
     drop(cluster);

@@ -6,6 +6,7 @@ mod creates;
 mod failover;
 mod idle;
 mod lone_job;
+mod million;
 mod packing;
 mod scaling;
 mod shell_burst;
@@ -19,13 +20,12 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 
 use crate::figures::Figures;
-use crate::systems::quoron::APPLY_LIMIT;
 
 pub struct Workload {
     pub name: &'static str,
     pub title: &'static str,
     pub round: Round,
-    /// It gets one round, however many the others get.
+    /// In a run of all workloads, it gets one round.
     pub is_long: bool,
 }
 
@@ -49,13 +49,14 @@ pub const WORKLOADS: &[Workload] = &[
     repeated("W6", "durable creates", creates::round),
     repeated("W7", "sustained runs of a handler", throughput::round),
     repeated("W8", "three idle servers", idle::round),
-    repeated("W10", "random pipelines under a budget", packing::round),
+    once("W10", "random pipelines under a budget", packing::round),
     once("W2-slow", "W2 with 5 ms added to each sync", |scale, figures| sql_burst::round(scale.slowed(), figures)),
     once("W6-slow", "W6 with 5 ms added to each sync", |scale, figures| creates::round(scale.slowed(), figures)),
     once("W7-slow", "W7 with 5 ms added to each sync", |scale, figures| throughput::round(scale.slowed(), figures)),
-    repeated("graphs", "a chain and a fan, at two sizes", scaling::round),
+    once("graphs", "a chain and a fan, at two sizes", scaling::round),
     repeated("simulate", "a month of a 300-task graph", simulation::round),
     repeated("console", "pages, with many tasks stored", console::round),
+    once("W9", "a million tasks", million::round),
 ];
 
 #[derive(Args, Clone, Copy, Default)]
@@ -63,8 +64,8 @@ pub struct Scale {
     /// Small loads, which show that the workloads run and their checks hold, and nothing about speed
     #[arg(long)]
     pub quick: bool,
-    /// The tasks of W7, which otherwise sizes its load itself
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=APPLY_LIMIT.into()))]
+    /// The tasks of W7, which otherwise sizes its load itself, of W9, and of the largest cluster of `wide`
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_900_000))]
     pub tasks: Option<u32>,
     /// How long W7 lasts [default: 24]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(3..=3600))]
