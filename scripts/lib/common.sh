@@ -27,3 +27,14 @@ free_port() {
     fi
   done
 }
+
+postgres_programs() {
+  local found
+  found=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1) && dirname "$found"
+}
+
+install_packages() {
+  command -v apt-get >/dev/null || die "install these first: $*"
+  as_root apt-get update -qq >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
+}

@@ -58,7 +58,7 @@ impl Database {
     /// Runs statements, and returns a line for each row, with tabs between the columns.
     #[track_caller]
     pub fn query(&self, sql: &str) -> Vec<String> {
-        run(&mut client(&self.url, sql)).success().lines().map(str::to_owned).collect()
+        query(&self.url, sql)
     }
 }
 
@@ -67,6 +67,11 @@ impl Drop for Database {
         // A failure here must not hide the test's own.
         let _ = client(&self.administration, &self.removal).output();
     }
+}
+
+#[track_caller]
+pub(crate) fn query(url: &Url, sql: &str) -> Vec<String> {
+    run(&mut client(url, sql)).success().lines().map(str::to_owned).collect()
 }
 
 fn client(url: &Url, sql: &str) -> Command {

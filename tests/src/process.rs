@@ -94,6 +94,11 @@ impl Process {
         self.child = None;
     }
 
+    /// For a process that may be ending by itself.
+    pub fn kill_if_running(&mut self) {
+        self.child = None;
+    }
+
     /// SIGTERM, and waits for the end.
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
@@ -129,7 +134,7 @@ impl Process {
     }
 
     #[track_caller]
-    fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         let child = self.child.as_ref().expect("the process is running");
         kill_process(Pid::from_child(&child.0), signal).expect("a child can be signalled");
     }

@@ -1,12 +1,12 @@
 //! A TCP relay on loopback that can fall silent, as a broken network does: nothing is refused or closed.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
 use crate::Port;
+use crate::obstacles::{Caller, Obstacle, Obstacles};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Rule {
@@ -23,6 +23,7 @@ enum Rule {
 struct Switch {
     rule: Mutex<Rule>,
     changed: Condvar,
+    obstacles: Obstacles,
 }
 
 /// Passes connections on to one address. What it holds back while it is cut is delivered when it is mended.
@@ -72,6 +73,11 @@ impl Relay {
         self.switch.set(Rule::CutAfter(text));
     }
 
+    /// Replaces the obstacles, which act beside any cut.
+    pub fn obstruct(&self, obstacles: Vec<Obstacle>) {
+        self.switch.obstacles.set(obstacles);
+    }
+
     pub fn is_cut(&self) -> bool {
         *self.switch.rule() == Rule::Cut
     }
@@ -84,6 +90,7 @@ impl Relay {
 impl Drop for Relay {
     fn drop(&mut self) {
         self.switch.set(Rule::Close);
+        self.obstruct(Vec::new());
         // Wakes the listener.
         let _ = TcpStream::connect(self.port.address());
     }
@@ -102,42 +109,27 @@ impl Switch {
     fn pump(&self, mut from: &TcpStream, mut to: &TcpStream, caller_port: u16, outward: bool) {
         let _ = to.set_nodelay(true);
         let mut buffer = vec![0; 64 << 10];
-        let mut judged = None;
+        let mut caller = Caller::at(caller_port);
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
             let holds = |text: &str| outward && buffer[..length].windows(text.len()).any(|at| at == text.as_bytes());
             let current = *self.rule();
-            if let Rule::CutFrom(pid) = current
-                && judged.is_none_or(|(other, _)| other != pid)
-            {
-                judged = Some((pid, owns_port(pid, caller_port)));
-            }
             match current {
                 Rule::CutBefore(text) | Rule::CutAfter(text) if holds(text) => self.set(Rule::Cut),
                 _ => {}
             }
             if !matches!(current, Rule::CutAfter(_)) {
                 let is_held = |rule: &mut Rule| match *rule {
-                    Rule::CutFrom(pid) => judged == Some((pid, true)),
+                    Rule::CutFrom(pid) => caller.is(pid),
                     rule => rule == Rule::Cut,
                 };
                 drop(self.changed.wait_while(self.rule(), is_held));
             }
+            self.obstacles.overcome(&mut caller, outward);
             if length == 0 || to.write_all(&buffer[..length]).is_err() {
                 let _ = to.shutdown(Shutdown::Both);
                 return;
             }
         }
     }
-}
-
-/// Whether a process has the TCP socket with this local port.
-fn owns_port(pid: u32, port: u16) -> bool {
-    let table = fs::read_to_string("/proc/net/tcp").expect("Linux's /proc");
-    let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let local = format!(":{port:04X}");
-    let sockets: Vec<_> =
-        rows.filter(|row| row[1].ends_with(&local)).map(|row| format!("socket:[{}]", row[9])).collect();
-    let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    files.filter_map(|file| fs::read_link(file.path()).ok()).any(|file| sockets.iter().any(|socket| file == *socket))
 }

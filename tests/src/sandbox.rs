@@ -38,6 +38,11 @@ impl Sandbox {
         self.folder.path().join(name)
     }
 
+    /// Whether the folder outlasts the drop.
+    pub fn keep(&mut self, keep: bool) {
+        self.folder.disable_cleanup(keep);
+    }
+
     pub fn write(&self, name: &str, text: &str) {
         fs::write(self.path(name), text).expect("the sandbox is writable");
     }

@@ -8,7 +8,6 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use quoron_proto::agent::{AttachRequest, AttachResponse, Goodbye, Renew, attach_request, attach_response};
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::{sleep, timeout};
 
 use crate::clock::Moment;
 
@@ -175,6 +174,7 @@ impl Line {
         } else {
             tracing::info!("the agent is attached to the leader");
         }
+        tracing::debug!(waited_micros = connection.asked.elapsed().as_micros(), "the lease is renewed");
         (connection.renewing, connection.has_grant, self.failures) = (false, true, 0);
         Some(connection.asked)
     }
@@ -194,7 +194,7 @@ impl Line {
         if let State::Up(Connection { link: Link { sender, receiver }, .. }) = self.state {
             // Dropping the receiver at once could cancel the call before the goodbye has left.
             drop(sender);
-            let _ = timeout(GOODBYE_WAIT, receiver.count()).await;
+            Moment::now().after(GOODBYE_WAIT).limit(receiver.count()).await;
         }
     }
 }
@@ -202,9 +202,9 @@ impl Line {
 fn dial(connector: Arc<dyn Connector>, pause: Duration, lease: Duration) -> State {
     State::Dialling(Box::pin(async move {
         if !pause.is_zero() {
-            sleep(pause).await;
+            Moment::now().after(pause).reached().await;
         }
-        let connected = timeout(MIN_DIAL_TIMEOUT.max(lease / 2), connector.connect()).await;
-        connected.unwrap_or_else(|_| Err("no server answered in time".to_owned()))
+        let connected = Moment::now().after(MIN_DIAL_TIMEOUT.max(lease / 2)).limit(connector.connect()).await;
+        connected.unwrap_or_else(|| Err("no server answered in time".to_owned()))
     }))
 }
