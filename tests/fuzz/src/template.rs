@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quoron_proto::v1::HttpRequest;
 use quoron_template::{
-    Dialect, Statement, Value, check_once, check_once_in, check_sql, parse_sql, placeholders, render_http,
+    Counterpart, Dialect, Statement, Value, check_once, check_once_in, check_sql, parse_sql, placeholders, render_http,
 };
 
 pub fn check(text: &str) {
@@ -33,8 +33,13 @@ fn check_script(script: &str, dialect: Dialect) -> bool {
         rest = rest.split_once(statement.text).expect("statements are parts of the script, in order").1;
         let mut written = placeholders(statement.text);
         assert!(statement.parameters.iter().all(|parameter| written.any(|found| found.name == parameter.name)));
-        // A delimiter of the script's own can cut a statement anywhere.
-        if script.to_ascii_uppercase().contains("DELIMITER") {
+        for other in statement.parameters.iter().flat_map(|parameter| &parameter.counterparts) {
+            if let Counterpart::Column(_, part) | Counterpart::Expression(part) = other {
+                assert!(!statement.render_part(part.clone(), |_| "0".to_owned()).is_empty());
+            }
+        }
+        // A delimiter of the script's own can cut a statement anywhere, and to MySQL a last `--` is a comment.
+        if script.to_ascii_uppercase().contains("DELIMITER") || statement.text.ends_with("--") {
             continue;
         }
         let alone = Statement::parse(statement.text, dialect, &is_known);

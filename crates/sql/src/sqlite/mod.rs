@@ -1,6 +1,7 @@
 //! SQLite. It runs inside the agent, so each step opens the file anew for a clean session, and the step lock lives in
 //! memory: no statement outlives its process.
 
+mod binding;
 mod gate;
 
 use std::collections::HashMap;
@@ -10,12 +11,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quoron_template::{Counterpart, Dialect, Parameter, Place, Value};
+use quoron_template::Dialect;
 use rusqlite::types::{Value as SqliteValue, ValueRef};
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+use self::binding::Bound;
 use self::gate::{Gate, Questions};
 use crate::diagnosis::NOT_BLOCKED;
 use crate::driver::{DEFAULT_CONNECT_TIMEOUT, Driver, Failure, Holder, NotPermitted, POLL_PERIOD, Session, Work};
@@ -127,17 +129,14 @@ impl Session for SqliteSession {
     }
 
     async fn run(&mut self, work: Work<'_>, capture: &mut Capture) -> Result<(), Failure> {
-        let (command, mut values) = (work.statement.command.clone(), Vec::new());
-        let text = work.statement.render(|index| {
-            let (marker, bound) = bind(work.values[index], &work.statement.parameters[index]);
-            values.extend(bound);
-            marker.into()
-        });
+        let (command, bound) = (work.statement.command.clone(), Bound::new(work.statement, &work.values));
         let (connection, shared, gate) = (self.connection.take(), self.shared.clone(), self.gate.clone());
         let empty = capture.fresh();
         let mut running = spawn_blocking(move || -> Result<_, Failure> {
-            let connection = connection.map_or_else(|| open(&shared, &gate), Ok)?;
-            let result = run_statement(&connection, &command, &text, &values, &gate, &empty);
+            let mut connection = connection.map_or_else(|| open(&shared, &gate), Ok)?;
+            let sql = bound.finish(&mut connection);
+            let result =
+                sql.and_then(|(text, values)| run_statement(&connection, &command, &text, &values, &gate, &empty));
             Ok((connection, result))
         });
         let mut is_permitted = true;
@@ -256,42 +255,6 @@ fn run_once(
     let own = connection.changes();
     capture.count = Some(if own > 0 { own } else { connection.total_changes() - changes_before });
     Ok(capture)
-}
-
-/// The SQL that stands for a parameter, and its values. No number equals any text unless one side has an affinity.
-fn bind(value: &Value, parameter: &Parameter) -> (&'static str, Vec<SqliteValue>) {
-    let (plain, text) = (plain_value(value, parameter.place), value.to_text().unwrap_or_default());
-    let is_number = matches!(plain, SqliteValue::Integer(_) | SqliteValue::Real(_));
-    match parameter.counterpart {
-        Counterpart::Text if is_number => ("?", vec![text.into()]),
-        Counterpart::List if is_number => ("?, ?", vec![plain, text.into()]),
-        // The cast's affinity makes SQLite read digits on the other side as a number too.
-        Counterpart::Unknown if is_number => ("CAST(? AS NUMERIC)", vec![plain]),
-        Counterpart::Number if text.parse().is_ok_and(f64::is_finite) => ("CAST(? AS NUMERIC)", vec![plain]),
-        _ => ("?", vec![plain]),
-    }
-}
-
-/// To SQLite any text is greater than any number, so `count(*) > '5'` is never true. Text is therefore bound as a
-/// number if that number reads as the very same text, or if it is a threshold with a decimal point, like `1.50`.
-fn plain_value(value: &Value, place: Place) -> SqliteValue {
-    /// SQLite prints other fractions rounded, or with an exponent.
-    fn prints_back(number: f64, text: &str) -> bool {
-        text.len() <= 16 && number.is_finite() && number.abs() >= 0.001 && number.to_string() == text
-    }
-    if let Value::Time(time) = value {
-        // Times compare as text, so they need the form that `CURRENT_TIMESTAMP` and `datetime()` give.
-        return SqliteValue::Text(time.naive_utc().to_string());
-    }
-    match value.to_text() {
-        None => SqliteValue::Null,
-        Some(text) => match (text.parse::<i64>(), text.parse::<f64>()) {
-            (Ok(number), _) if number.to_string() == text => SqliteValue::Integer(number),
-            (_, Ok(number)) if prints_back(number, &text) => SqliteValue::Real(number),
-            (_, Ok(number)) if place == Place::Threshold && text.contains('.') => SqliteValue::Real(number),
-            _ => SqliteValue::Text(text),
-        },
-    }
 }
 
 fn show_value(value: ValueRef) -> String {

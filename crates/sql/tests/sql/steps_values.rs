@@ -45,6 +45,7 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (ALL, "SELECT count(*) FROM t HAVING avg(n) >= {{price}} AND {{price}} <= avg(n)", "3"),
     (ALL, "SELECT n FROM t WHERE n * 1.0 BETWEEN 0 AND {{price}}", "1"),
     (ALL, "SELECT count(*) FROM t WHERE lower('1.50') <> {{price}}", "0"),
+    (&[MariaDb], "SELECT 5--{{two}}", "7"),
     (ALL, "SELECT {{large}} + 1", "9007199254740994"),
     (ALL, "SELECT n FROM t WHERE n - 1 < {{half}}", "1"),
     (ALL, "SELECT {{run}} + {{run}}, {{two}} * {{two}}, -{{run}}", "4|4|-2"),
@@ -103,6 +104,12 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (&[Sqlite], "SELECT trim('02') = {{two}}, trim('7') = {{code}}, trim('007') = {{code}}, '2' = {{two}}", "0|0|1|1"),
     (&[Sqlite], "SELECT length('ab') = {{two}}, length('ab') < {{code}}, length('12345678') > {{code}}", "1|1|1"),
     (&[Sqlite], "SELECT count(*) FROM t WHERE date(d) < {{year}}", "0"),
+    (
+        &[Sqlite],
+        "SELECT max(d) < {{year}}, min(n) < {{two}}, max(count(*), {{two}}), min('10', {{two}}) FROM t",
+        "0|1|3|10",
+    ),
+    (&[Sqlite], "SELECT n FROM t WHERE {{two}} BETWEEN n AND n", "2"),
     (&[Sqlite], "SELECT datetime({{scheduled_time}}, '-1 hour')", "2027-03-01 11:00:00"),
 ];
 
@@ -135,6 +142,56 @@ async fn values_work_wherever_they_stand() {
     .await;
     let faults = faults.into_inner();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[tokio::test]
+async fn in_sqlite_digits_take_the_type_of_what_they_are_compared_with() {
+    // One row has 2027 as text and one as a number. Comparing only as text, or only as numbers, takes in another.
+    const SETUP: &str = "CREATE TABLE u (n int, y); INSERT INTO u VALUES (1, '2027'), (2, 2027), (3, '02027'), (4, 30); \
+        CREATE TABLE typed (n int, y text); CREATE VIEW v AS SELECT n, coalesce(y, 0) AS y FROM u; \
+        CREATE TABLE anything (n int, y ANY) STRICT; INSERT INTO anything SELECT * FROM u; \
+        CREATE VIEW mixed AS SELECT * FROM typed UNION ALL SELECT * FROM u";
+    const FIND_TWO: &[&str] = &[
+        "SELECT n FROM u WHERE y = {{year}}",
+        "SELECT n FROM v WHERE {{year}} == main.v.y COLLATE NOCASE",
+        "SELECT n FROM anything WHERE y >= {{year}}",
+        "SELECT n FROM mixed WHERE y IS NOT DISTINCT FROM ({{year}})",
+        "SELECT n FROM u WHERE NOT y NOT BETWEEN {{year}} AND {{year}}",
+        "SELECT n FROM u WHERE (1, y) = (1, {{year}})",
+        "SELECT n FROM u WHERE (y, 1) IN (({{year}}, 1), (0, 0))",
+        "SELECT n FROM u WHERE y IN (0, {{year}}) AND {{year}} IN (y)",
+        "SELECT n FROM u WHERE nullif(y, {{year}}) IS NULL AND nullif({{year}}, y) ISNULL",
+        "SELECT n FROM u WHERE y = coalesce({{year}}, y) AND y = CASE WHEN n > 0 THEN {{year}} END",
+        "SELECT n FROM u WHERE CASE y WHEN {{word}} THEN 0 WHEN {{year}} THEN 1 END",
+        "SELECT n FROM u GROUP BY n HAVING max(y) FILTER (WHERE n > 0) = {{year}}",
+        "SELECT n FROM (SELECT n, max(y) OVER (PARTITION BY n) = {{year}} found FROM u) WHERE found",
+        "SELECT n FROM u o WHERE (SELECT y FROM u WHERE n = o.n AND n <> {{large}}) = {{year}}",
+        "SELECT n FROM u, json_each(json_array(y)) WHERE value = {{year}}",
+        "WITH c(n, z) AS (SELECT n, y FROM u) SELECT n FROM c WHERE z = {{year}}",
+        "WITH c(m, n) AS (SELECT n, y FROM u) SELECT m FROM c WHERE n = {{year}}",
+        "SELECT m FROM (SELECT n m, y n FROM u) WHERE n = {{year}}",
+        "SELECT n FROM u WHERE y = {{year}} AND {{year}} IN ('all', '2027') AND {{code}} < {{year}}",
+        "UPDATE u SET n = n, y = iif(y = {{year}}, y, {{two}}) WHERE y = {{year}} RETURNING n",
+        "SELECT n FROM u WHERE n <= {{two}} AND CAST({{year}} AS TEXT) IN (SELECT y FROM v)",
+    ];
+    const UNCLEAR: &[&str] = &[
+        "SELECT 1 WHERE {{year}} IN (SELECT y FROM u)",
+        "SELECT 1 FROM u WHERE {{year}} BETWEEN y AND n",
+        "SELECT 1 FROM u WHERE (n, y) IN (VALUES (1, {{year}}))",
+        "SELECT 1 FROM u WHERE (1, {{year}}) = (SELECT n, y FROM u)",
+        "WITH c(z) AS (SELECT {{year}}) SELECT n FROM u, c WHERE y = z",
+    ];
+    on_each(&[Sqlite], async |database| {
+        database.run(SETUP).await;
+        for script in FIND_TWO {
+            assert_eq!(rows(&step(script).succeeds(&database.agent).await), "1,2", "{script}");
+        }
+        for script in UNCLEAR {
+            let message = step(script).fails(&database.agent).await;
+            assert!(message.contains("CAST({{year}} AS TEXT)"), "{script}: {message}");
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -27,9 +27,10 @@ pub struct Statement<'a> {
 pub struct Parameter<'a> {
     pub name: &'a str,
     pub place: Place,
-    /// By the functions and operators of SQLite, and only in that dialect.
-    pub counterpart: Counterpart,
-    range: Range<usize>,
+    /// All that its value is compared with. Only in the dialect of SQLite.
+    pub counterparts: Vec<Counterpart>,
+    /// Its bytes in the statement's text.
+    pub range: Range<usize>,
 }
 
 /// What stands around a parameter, as far as that matters for its type.
@@ -39,8 +40,6 @@ pub enum Place {
     RowCount,
     /// In arithmetic, or before `IS` or `AT TIME ZONE`, where its neighbours do not tell its type.
     Operand,
-    /// Beside `<`, `>`, `<=` or `>=`, or an end of `BETWEEN`.
-    Threshold,
     Other,
 }
 
@@ -64,7 +63,7 @@ impl<'a> Statement<'a> {
             (_, command) => TAKE_VALUES.contains(&command),
         };
         let is_needed = dialect == Dialect::Sqlite && tokens.iter().any(|token| token.kind == Kind::Placeholder);
-        let counterparts = counterparts(if is_needed { tokens } else { &[] });
+        let mut counterparts = counterparts(if is_needed { tokens } else { &[] });
         let mut parameters = Vec::new();
         for (index, token) in tokens.iter().enumerate() {
             if takes_values && dialect == Dialect::Postgres && token.kind == Kind::Word && token.text.starts_with('$') {
@@ -82,8 +81,8 @@ impl<'a> Statement<'a> {
                     (Kind::Quoted, true) => return Err(Error::InQuotes { name: name.into(), line: line() }),
                     _ => {
                         let range = token.start - start..token.end() - start;
-                        let counterpart = counterparts.get(&index).copied().unwrap_or_default();
-                        parameters.push(Parameter { name, place: place(tokens, index), counterpart, range });
+                        let counterparts = counterparts.remove(&index).unwrap_or_default();
+                        parameters.push(Parameter { name, place: place(tokens, index), counterparts, range });
                     }
                 }
             }
@@ -93,15 +92,28 @@ impl<'a> Statement<'a> {
     }
 
     /// The text for the database, with `marker(index)` in place of each parameter.
-    pub fn render(&self, mut marker: impl FnMut(usize) -> String) -> String {
-        let mut rendered = String::with_capacity(self.text.len());
-        let mut copied = 0;
-        for (index, parameter) in self.parameters.iter().enumerate() {
-            // The spaces keep a marker from merging with a word beside it.
-            rendered.extend([&self.text[copied..parameter.range.start], " ", &marker(index), " "]);
-            copied = parameter.range.end;
+    pub fn render(&self, marker: impl FnMut(usize) -> String) -> String {
+        self.render_part(0..self.text.len(), marker)
+    }
+
+    /// The same for a part of the text that cuts no token.
+    pub fn render_part(&self, part: Range<usize>, mut marker: impl FnMut(usize) -> String) -> String {
+        let mut rendered = String::with_capacity(part.len());
+        let mut copied = part.start;
+        for index in self.parameters_in(&part) {
+            let range = &self.parameters[index].range;
+            let before = &self.text[copied..range.start];
+            // Spaces keep a marker from merging with a word beside it. In MySQL, one after `--` would start a comment.
+            rendered.extend([before, if before.ends_with("--") { "" } else { " " }, &marker(index), " "]);
+            copied = range.end;
         }
-        rendered + &self.text[copied..]
+        rendered + &self.text[copied..part.end]
+    }
+
+    /// The indexes of the parameters in a part of the text.
+    pub fn parameters_in(&self, part: &Range<usize>) -> Range<usize> {
+        let first_from = |start| self.parameters.partition_point(|parameter| parameter.range.start < start);
+        first_from(part.start)..first_from(part.end)
     }
 }
 
@@ -112,13 +124,6 @@ fn place(tokens: &[Token], index: usize) -> Place {
         Place::RowCount
     } else if before(1, ARITHMETIC) || is_at(tokens, index + 1, ARITHMETIC) || is_at(tokens, index + 1, &["IS", "AT"]) {
         Place::Operand
-    } else if (before(1, &[">"]) && !before(2, &["<", "-", ">"]))
-        || before(1, &["<", "BETWEEN"])
-        || (before(1, &["="]) && before(2, &["<", ">"]))
-        || (before(1, &["AND"]) && before(3, &["BETWEEN"]))
-        || (is_at(tokens, index + 1, &["<", ">"]) && !is_at(tokens, index + 2, &[">"]))
-    {
-        Place::Threshold
     } else {
         Place::Other
     }
