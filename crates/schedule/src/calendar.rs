@@ -36,6 +36,17 @@ impl Calendar {
         self.matches(walls).map(|(_, ranks)| ranks.len() as u64).sum()
     }
 
+    /// The part of `instants` that lies in the calendar's years, in any zone. Beyond them a search would visit each
+    /// change of the clocks up to the year 9999.
+    pub fn near_its_years(&self, instants: Range<i64>) -> Range<i64> {
+        let Some([first, .., last] | [first @ last]) = self.years.as_deref() else { return instants };
+        let start_of = |year: i32, month, day| {
+            i64::from(NaiveDate::from_ymd_opt(year, month, day).unwrap_or_default().to_epoch_days()) * DAY_SECONDS
+        };
+        let (start, end) = (start_of(i32::from(*first) - 1, 12, 29), start_of(i32::from(*last) + 1, 1, 4));
+        instants.start.max(start)..instants.end.min(end)
+    }
+
     /// Whether the day and month fields agree on any date, in any kind of year.
     pub fn has_a_day(&self) -> bool {
         // In 28 years, common and leap years each begin on every weekday.

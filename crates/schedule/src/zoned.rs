@@ -27,7 +27,8 @@ impl Zoned<'_> {
             .find_map(|piece| piece.catch_up.or_else(|| Some(self.calendar.first(&piece.walls)? - piece.offset)))
     }
 
-    pub fn last(&self, mut instants: Range<i64>) -> Option<i64> {
+    pub fn last(&self, instants: Range<i64>) -> Option<i64> {
+        let mut instants = self.calendar.near_its_years(instants);
         while !instants.is_empty() {
             let piece = self.piece_at(instants.end - 1, &instants);
             let last = self.calendar.last(&piece.walls).map(|wall| wall - piece.offset);
@@ -43,7 +44,8 @@ impl Zoned<'_> {
         self.pieces(instants).map(|piece| u64::from(piece.catch_up.is_some()) + self.calendar.count(&piece.walls)).sum()
     }
 
-    fn pieces(&self, mut instants: Range<i64>) -> impl Iterator<Item = Piece> {
+    fn pieces(&self, instants: Range<i64>) -> impl Iterator<Item = Piece> {
+        let mut instants = self.calendar.near_its_years(instants);
         iter::from_fn(move || {
             let piece = (!instants.is_empty()).then(|| self.piece_at(instants.start, &instants))?;
             instants.start = piece.instants.end;

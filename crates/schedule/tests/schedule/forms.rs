@@ -130,3 +130,16 @@ fn a_schedule_is_small_and_can_be_shared() {
     }
     assert!(size::<Schedule>() <= 88, "{}", size::<Schedule>());
 }
+
+#[test]
+fn a_year_is_covered_to_its_ends_in_the_zones_farthest_from_utc() {
+    for (zone, expected) in [
+        ("Pacific/Kiritimati", "2029-12-31T10:00:00Z 2030-12-31T09:00:00Z"),
+        ("Pacific/Pago_Pago", "2030-01-01T11:00:00Z 2031-01-01T10:00:00Z"),
+    ] {
+        let hourly = schedule("0 0 * * * * 2030", zone);
+        let all = hourly.fires_between(time("1970-01-01T00:00:00Z"), time("9999-01-01T00:00:00Z")).unwrap();
+        assert_eq!(format!("{:?} {:?}", all.first, all.last), expected);
+        assert_eq!(all.count, 365 * 24);
+    }
+}
