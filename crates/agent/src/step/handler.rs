@@ -9,7 +9,7 @@ use tonic::Status;
 use super::offer::StepSecrets;
 use super::output::Output;
 use super::timer::Timer;
-use super::{Guard, Interruption, Job, ended, failed, succeeded};
+use super::{Execution, Interruption, Job, ended, failed, succeeded};
 use crate::handlers::{Handlers, News};
 
 pub struct Calls {
@@ -19,14 +19,9 @@ pub struct Calls {
 
 impl Calls {
     /// Returns only when the call has ended, or the application's last lease has.
-    pub async fn execute(
-        &self,
-        job: &Job<'_>,
-        handler: &str,
-        secrets: &StepSecrets<'_>,
-        guard: &mut Guard,
-        output: &mut Output<'_>,
-    ) -> StepResult {
+    pub async fn execute(&self, execution: Execution<'_, '_>) -> StepResult {
+        let Execution { job, step, secrets, guard, output } = execution;
+        let handler = step.handler.as_str();
         let placed = self.handlers.find(handler).and_then(|application| {
             let call = call(job, handler, secrets);
             let (id, news) = application.ledger.lock().add(call, guard.tenure.clone())?;

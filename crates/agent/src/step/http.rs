@@ -4,18 +4,10 @@ use parking_lot::Mutex;
 use quoron_http::{Client, Request};
 use quoron_proto::v1::{HttpRequest, StepResult};
 
-use super::offer::StepSecrets;
-use super::output::Output;
-use super::{Guard, Job, failed, succeeded};
+use super::{Execution, failed, succeeded};
 
-pub async fn execute(
-    client: &Client,
-    job: &Job<'_>,
-    http: &HttpRequest,
-    secrets: &StepSecrets<'_>,
-    guard: &mut Guard,
-    output: &mut Output<'_>,
-) -> StepResult {
+pub async fn execute(client: &Client, http: &HttpRequest, execution: Execution<'_, '_>) -> StepResult {
+    let Execution { job, secrets, guard, output, .. } = execution;
     let (output, timer) = (Mutex::new(output), guard.timer.clone());
     let request = Request {
         http,

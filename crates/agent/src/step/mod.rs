@@ -40,9 +40,9 @@ use crate::watchdog::Keepers;
 
 /// A step, and the attempt that it belongs to.
 pub struct Job<'a> {
-    assignment: &'a Assignment,
+    pub assignment: &'a Assignment,
     task_name: &'a str,
-    number: u32,
+    pub number: u32,
     id: String,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Job<'a> {
         Self { assignment, task_name, number, id: format!("{task_name}.{}.{number}", assignment.number) }
     }
 
-    fn step(&self) -> Option<&'a Step> {
+    pub fn step(&self) -> Option<&'a Step> {
         self.assignment.task.as_ref()?.steps.get(self.number.checked_sub(1)? as usize)
     }
 
@@ -92,6 +92,15 @@ impl<'a> Job<'a> {
         tracing::info!(step_id = self.id, ?state, error = (!error.is_empty()).then_some(error), "step ended");
         StepResult { step: self.number, ..result }
     }
+}
+
+/// What the executor of any kind of step works with.
+struct Execution<'a, 'output> {
+    job: &'a Job<'a>,
+    step: &'a Step,
+    secrets: &'a StepSecrets<'a>,
+    guard: &'a mut Guard,
+    output: &'a mut Output<'output>,
 }
 
 pub struct Executor {
@@ -167,45 +176,33 @@ impl Executor {
             Ok(admitted) => admitted,
             Err(refusal) => return failed(refusal),
         };
+        let execution = Execution { job, step, secrets: &secrets, guard, output };
         match kind {
-            _ if job.assignment.cleanup => self.clean_up(job, step, &secrets, guard, output).await,
-            Kind::Shell | Kind::Exec => self.run_process(job, step, &secrets, guard, output).await,
-            Kind::Sql => sql::execute(&self.datasources, job, step, &secrets, guard, output).await,
-            Kind::Http(request) => http::execute(&self.http, job, request, &secrets, guard, output).await,
-            Kind::Handler => self.calls.execute(job, &step.handler, &secrets, guard, output).await,
+            _ if job.assignment.cleanup => self.clean_up(execution).await,
+            Kind::Shell | Kind::Exec => self.run_process(execution).await,
+            Kind::Sql => sql::execute(&self.datasources, execution).await,
+            Kind::Http(request) => http::execute(&self.http, request, execution).await,
+            Kind::Handler => self.calls.execute(execution).await,
         }
     }
 
-    async fn run_process(
-        &self,
-        job: &Job<'_>,
-        step: &Step,
-        secrets: &StepSecrets<'_>,
-        guard: &mut Guard,
-        output: &mut Output<'_>,
-    ) -> StepResult {
+    async fn run_process(&self, execution: Execution<'_, '_>) -> StepResult {
         match &self.processes {
-            Some(processes) => processes.execute(job, step, secrets, guard, output).await,
+            Some(processes) => processes.execute(execution).await,
             None => failed("this agent starts no processes"),
         }
     }
 
-    async fn clean_up(
-        &self,
-        job: &Job<'_>,
-        step: &Step,
-        secrets: &StepSecrets<'_>,
-        guard: &mut Guard,
-        output: &mut Output<'_>,
-    ) -> StepResult {
+    async fn clean_up(&self, execution: Execution<'_, '_>) -> StepResult {
+        let Execution { job, step, secrets, guard, output } = execution;
         guard.timer.begin();
         let mut result = succeeded();
         if !step.sql.is_empty() {
-            result = sql::execute(&self.datasources, job, step, secrets, guard, output).await;
+            result = sql::execute(&self.datasources, Execution { job, step, secrets, guard, output }).await;
         }
         if result.state() == StepState::Succeeded && !step.on_stop.is_empty() {
             let script = Step { shell: step.on_stop.clone(), ..step.clone() };
-            result = self.run_process(job, &script, secrets, guard, output).await;
+            result = self.run_process(Execution { job, step: &script, secrets, guard, output }).await;
         }
         result
     }

@@ -23,7 +23,7 @@ use super::diagnosis::process_tree;
 use super::mask::Secrets;
 use super::offer::StepSecrets;
 use super::output::Output;
-use super::{Guard, Interruption, Job, changes, failed, succeeded};
+use super::{Execution, Guard, Interruption, Job, changes, failed, succeeded};
 use crate::Config;
 use crate::watchdog::wire::{Account, Cause, Ended, Launch, News, Order, Variable};
 use crate::watchdog::{Keeper, Keepers};
@@ -62,14 +62,8 @@ impl Processes {
         Self { keepers, kill_grace: config.kill_grace, inherited, path: path.into_vec().into(), hidden, changes }
     }
 
-    pub async fn execute(
-        &self,
-        job: &Job<'_>,
-        step: &Step,
-        secrets: &StepSecrets<'_>,
-        guard: &mut Guard,
-        output: &mut Output<'_>,
-    ) -> StepResult {
+    pub async fn execute(&self, execution: Execution<'_, '_>) -> StepResult {
+        let Execution { job, step, secrets, guard, output } = execution;
         let ready = async {
             let mut launch = self.describe(job, step, secrets).await?;
             let tally = self.changes.tally(job.assignment.fence, job.number, launch.account.as_ref().map(|it| it.user));

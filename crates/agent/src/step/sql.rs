@@ -4,26 +4,18 @@ use std::pin::pin;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use quoron_proto::v1::{Step, StepResult};
+use quoron_proto::v1::StepResult;
 use quoron_sql::{Datasources, End, Once, Request};
 use tokio_util::sync::CancellationToken;
 
-use super::offer::StepSecrets;
-use super::output::Output;
 use super::traces::mask_stumps;
-use super::{Guard, Interruption, Job, failed, succeeded, texts};
+use super::{Execution, Interruption, failed, succeeded, texts};
 
 const DEFAULT_DATASOURCE: &str = "default";
 
 /// For a clean-up this runs no script, but ends the session that the step left behind.
-pub async fn execute(
-    datasources: &Datasources,
-    job: &Job<'_>,
-    step: &Step,
-    secrets: &StepSecrets<'_>,
-    guard: &mut Guard,
-    output: &mut Output<'_>,
-) -> StepResult {
+pub async fn execute(datasources: &Datasources, execution: Execution<'_, '_>) -> StepResult {
+    let Execution { job, step, secrets, guard, output } = execution;
     let (values, cancel, output) = (job.values(secrets), CancellationToken::new(), Mutex::new(output));
     let (tenure, timer) = (guard.tenure.clone(), guard.timer.clone());
     let (assignment, interruption) = (job.assignment, OnceLock::new());

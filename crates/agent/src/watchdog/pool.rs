@@ -25,7 +25,7 @@ use tokio::time::sleep;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use tokio_util::sync::CancellationToken;
 
-use super::cgroup::Cgroup;
+use super::cgroup::{Cgroup, ROOT_PREFIX};
 use super::wire::{self, FromKeeper, News, Order, Ready, ToKeeper};
 use super::{PROCESS_NAME, files, tree};
 
@@ -117,7 +117,7 @@ impl Keepers {
     pub async fn start(lock: File, cgroups: bool) -> io::Result<Self> {
         // Named after the lock, so that only an agent that holds it clears the cgroup.
         let lock_file = lock.metadata()?;
-        let cgroup_name = cgroups.then(|| format!("quoron-steps-{}-{}", lock_file.dev(), lock_file.ino()));
+        let cgroup_name = cgroups.then(|| format!("{ROOT_PREFIX}{}-{}", lock_file.dev(), lock_file.ino()));
         let starter = Starter { lock, cgroup_name };
         let watchdog = starter.start()?;
         let (requests, queue) = mpsc::unbounded_channel();

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 
-use super::cgroup::Cgroup;
+use super::cgroup::{Cgroup, Root};
 use super::channel::Channel;
 use super::system::{self, ChildEvents};
 use super::wire::{Ended, News};
@@ -32,7 +32,7 @@ pub struct Post {
 struct Supervisor {
     agent: OwnedFd,
     child_events: ChildEvents,
-    cgroup: Option<Cgroup>,
+    root: Option<Root>,
     /// Closes with this process, which tells the keepers.
     _lifeline: PipeWriter,
     keepers: HashMap<Pid, Post>,
@@ -50,9 +50,9 @@ pub fn run(cgroup_name: Option<&OsStr>) -> io::Result<()> {
     let file_limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit });
     let (lifeline, _lifeline): (PipeReader, _) = io::pipe()?;
-    let cgroup = cgroup_name.and_then(Cgroup::create_root);
+    let root = cgroup_name.and_then(Root::create);
     let (keepers, vacated) = Default::default();
-    let mut supervisor = Supervisor { agent, child_events, cgroup, _lifeline, keepers, vacated, forks: 0 };
+    let mut supervisor = Supervisor { agent, child_events, root, _lifeline, keepers, vacated, forks: 0 };
     match supervisor.serve() {
         Ok(Some(post)) => {
             drop(supervisor);
@@ -96,7 +96,7 @@ impl Supervisor {
     /// Returns the post in the new keeper.
     fn fork_keeper(&mut self, socket: OwnedFd) -> Option<Post> {
         self.forks += 1;
-        let mut cgroup = self.cgroup.as_ref().and_then(|root| root.create_child(self.forks.to_string()));
+        let mut cgroup = self.root.as_ref().and_then(|root| root.cgroup.create_child(self.forks.to_string()));
         let into_cgroup = cgroup.as_ref().map(|cgroup| system::fork(Some(File::open(&cgroup.path)?.as_fd())));
         // Containers often forbid the system call that this takes.
         let forked = into_cgroup.and_then(Result::ok).map(Ok).unwrap_or_else(|| {
@@ -135,7 +135,7 @@ impl Supervisor {
     }
 
     fn kill_everything(&self) {
-        self.cgroup.iter().for_each(Cgroup::destroy);
+        self.root.iter().for_each(|root| root.cgroup.destroy());
         while system::reap(0, drop) {
             tree::signal_trees(tree::children(getpid()), &[Signal::KILL]);
             thread::sleep(KILL_RETRY);

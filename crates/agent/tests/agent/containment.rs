@@ -1,6 +1,7 @@
 //! No process outlives its step, with cgroups (where the tests may make them) and without.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use libtest_mimic::Trial;
@@ -26,6 +27,7 @@ pub fn all() -> Vec<Trial> {
         steps_die_with_the_agents_group,
         steps_of_a_frozen_agent_die_within_the_lease,
         the_death_of_watchdog_or_keeper_loses_the_step,
+        a_killed_agent_leaves_no_cgroup,
     ]
 }
 
@@ -149,4 +151,40 @@ async fn the_death_of_watchdog_or_keeper_loses_the_step(rig: Rig) {
 
     assert_eq!(leader.run(4, rig.shell("true")).await.state(), Succeeded);
     agent.stop().await;
+}
+
+/// The cgroup above a keeper's, if that keeper has one of its own.
+fn root_cgroup(keeper: Pid) -> Option<PathBuf> {
+    let memberships = |process: String| fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap();
+    let of_keeper = Some(memberships(keeper.to_string())).filter(|found| *found != memberships("self".into()))?;
+    let root = Path::new(of_keeper.lines().find_map(|line| line.strip_prefix("0::/"))?).parent()?;
+    ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].iter().map(|mount| Path::new(mount).join(root)).find(|it| it.exists())
+}
+
+async fn a_killed_agent_leaves_no_cgroup(rig: Rig) {
+    for (fence, kills_all) in [(1, false), (2, true)] {
+        let own = Rig::new(|config| config.cgroups = rig.config.cgroups);
+        let ((mut process, agent), mut leader) = (own.spawn(), own.accept().await);
+        // A bound step needs no lease, which a loaded machine could let run out.
+        let step = own.shell(&format!("echo $PPID > keeper-{fence}"));
+        leader.assign(Assignment { bound: true, ..assignment(fence, [step]) });
+        assert_eq!(leader.finish(fence).await.state(), Succeeded);
+        let [keeper, watchdog] = keeper_and_watchdog(&own, fence).await;
+        let root = root_cgroup(keeper);
+        assert!(rig.config.cgroups || root.is_none());
+        if kills_all {
+            // Frozen first, so that it cannot start another watchdog. The keepers end by themselves.
+            signal(agent, Signal::STOP);
+            signal(watchdog, Signal::KILL);
+        }
+        process.kill().await.unwrap();
+        until(|| ![keeper, watchdog].iter().any(is_alive)).await;
+        let file = |name| root.as_ref().and_then(|root| fs::read_to_string(root.join(name)).ok());
+        if kills_all {
+            until(|| file("cgroup.events").is_none_or(|events| events.contains("populated 0"))).await;
+            // This agent has another folder, and so another cgroup.
+            rig.start().await.stop().await;
+        }
+        until(|| file("cgroup.events").is_none()).await;
+    }
 }
