@@ -82,6 +82,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Runs have failed in the last 15 minutes.
+      - alert: QuoronTasksHeld
+        expr: quoron_tasks_held > 0 and quoron_raft_is_leader == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tasks are held on failure and drop their fires. `quoron check` names them."
       - alert: QuoronFiresDropped
         # The other reasons follow from a task's own overlap policy, or from what someone asked for.
         expr: >-

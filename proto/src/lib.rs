@@ -4,10 +4,12 @@ pub mod names;
 pub mod quantity;
 pub mod reflect;
 pub mod time;
+mod words;
 
 pub use generated::agent::v1 as agent;
 pub use generated::internal::v1 as internal;
 pub use generated::v1;
+pub use words::{keyword, words};
 
 // The nesting mirrors the packages, as generated code refers to its neighbours by relative path.
 mod generated {

@@ -8,6 +8,7 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use quoron_engine::State;
 use quoron_engine::time::micros;
+use quoron_proto::keyword;
 use quoron_proto::v1::{Role, Token, TokenKind};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -54,11 +55,14 @@ impl Principal {
     }
 
     pub fn check(&self, right: Right) -> Result<(), Status> {
-        let word = |role: Role| role.as_str_name().trim_start_matches("ROLE_").to_lowercase();
         let lack = match right {
             Right::Secret if self.hash.is_some() => "only the cluster's servers may make this call".to_owned(),
             Right::OnTasks(role) | Right::OnCluster(role) if !rights::includes(self.token.role(), role) => {
-                format!("this needs the role {}, and the token has the role {}", word(role), word(self.token.role()))
+                format!(
+                    "this needs the role {}, and the token has the role {}",
+                    keyword(role),
+                    keyword(self.token.role())
+                )
             }
             Right::OnCluster(_) if !self.token.prefix.is_empty() => {
                 format!(

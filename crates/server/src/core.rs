@@ -67,10 +67,19 @@ impl Core {
         }
     }
 
+    /// The refusal of a call that needs a leader: `otherwise`, unless this server knows that a majority is missing.
+    pub fn without_leader(&self, otherwise: Status) -> Status {
+        self.consensus.missing_majority().map_or(otherwise, |silent| status::no_majority(&silent))
+    }
+
+    pub fn lead_lost(&self) -> Status {
+        self.without_leader(status::leader_changed())
+    }
+
     fn term(&self) -> Result<u64, Status> {
         match *self.leadership.borrow() {
             Leadership::Leader { term } => Ok(term),
-            _ => Err(status::leader_changed()),
+            _ => Err(self.lead_lost()),
         }
     }
 
@@ -83,7 +92,7 @@ impl Core {
         let opened = async { inbox.wait_for(Option::is_some).await.ok()?.clone() };
         tokio::select! {
             Some(inbox) = opened => Ok(inbox),
-            () = self.deposed() => Err(status::leader_changed()),
+            () = self.deposed() => Err(self.lead_lost()),
         }
     }
 
@@ -106,12 +115,12 @@ impl Core {
             let outcome = engine.request(envelope, carry_out);
             Box::new(move || drop(reply.send(outcome)))
         })));
-        replied.await.map_err(|_| status::leader_changed())?.map(Response::new).map_err(status::refused)
+        replied.await.map_err(|_| self.lead_lost())?.map(Response::new).map_err(status::refused)
     }
 
     /// A state that holds every change acknowledged before this call.
     pub async fn read(&self) -> Result<State, Status> {
-        self.consensus.confirm(self.term()?).await.map_err(|_| status::leader_changed())?;
+        self.consensus.confirm(self.term()?).await.map_err(|_| self.lead_lost())?;
         Ok(self.replica.state())
     }
 
@@ -130,7 +139,7 @@ impl Core {
         tokio::select! {
             biased;
             Some(state) = reached => Ok(state),
-            () = self.deposed() => Err(status::leader_changed()),
+            () = self.deposed() => Err(self.lead_lost()),
         }
     }
 }

@@ -71,6 +71,12 @@ pub fn no_leader() -> Status {
     status(Code::Unavailable, "NO_LEADER", message, ErrorDetails::new())
 }
 
+pub fn no_majority(silent: &[String]) -> Status {
+    let silent = quoron_engine::listed(silent.iter().map(String::as_str), ", ");
+    let message = format!("the cluster has no leader, as no majority of its servers answers; missing: {silent}");
+    status(Code::Unavailable, "NO_LEADER", message, ErrorDetails::new())
+}
+
 pub fn leader_changed() -> Status {
     let message = "the leader changed during the call; repeat it, with the same `request_id` if it changes anything";
     status(Code::Unavailable, "LEADER_CHANGED", message, ErrorDetails::new())

@@ -1,12 +1,11 @@
 //! Small pieces that several pages show.
 
-use std::fmt::Debug;
-
 use chrono::{DateTime, TimeDelta, Utc};
 use maud::{Markup, html};
 use prost_types::Timestamp;
 use quoron_proto::time::{date_time, duration};
 use quoron_proto::v1::{Budget, Counts, Run, RunState, StepState, Task, TaskStatus};
+pub use quoron_proto::words;
 use quoron_proto::{quantity, reflect};
 use quoron_schedule::Zone;
 
@@ -98,16 +97,6 @@ pub fn run_name(run: &Run) -> Markup {
     html! { a.name href=(run_link(&run.task, run.number)) { (run.task) span.muted { "." (run.number) } } }
 }
 
-/// `UpstreamFailed` as `upstream failed`.
-pub fn words(value: impl Debug) -> String {
-    let spaced = format!("{value:?}")
-        .chars()
-        .flat_map(|letter| [letter.is_uppercase().then_some(' '), Some(letter)])
-        .flatten()
-        .collect::<String>();
-    spaced.trim_start().to_lowercase()
-}
-
 /// A message of the API, whose backticks enclose commands and settings.
 pub fn prose(message: &str) -> Markup {
     let is_paired = message.matches('`').count().is_multiple_of(2);
@@ -153,6 +142,11 @@ pub fn delta(span: Option<prost_types::Duration>) -> TimeDelta {
 /// How long something took, or has taken so far.
 pub fn took(start: Option<Timestamp>, end: Option<Timestamp>) -> Option<TimeDelta> {
     Some(end.and_then(date_time).unwrap_or_else(Utc::now) - date_time(start?)?)
+}
+
+/// How long agents had a run that has ended, or else how long ago it started.
+pub fn run_took(run: &Run) -> Option<TimeDelta> {
+    if run.end_time.is_some() { run.duration.map(|_| delta(run.duration)) } else { took(run.start_time, None) }
 }
 
 pub fn moment(time: DateTime<Utc>, zone: &Zone) -> Markup {

@@ -187,3 +187,18 @@ fn changes_are_checked_and_audited_and_their_repeats_do_nothing() {
     let count = |action: &str| audit.iter().filter(|entry| entry.action == action).count();
     assert_eq!((count("RemoveServer"), count("TransferLeadership")), (2, 3));
 }
+
+#[test]
+fn a_leader_that_loses_its_majority_says_so() {
+    let mut cluster = servers_without_agents(3).start();
+    // It is tried again if another server took the lead just before it was killed.
+    wait_for("a refusal that names the missing servers", || {
+        cluster.start();
+        let leader = cluster.leader();
+        cluster.servers.iter_mut().filter(|server| server.name() != leader).for_each(|server| server.kill());
+        let missing: Vec<_> = ["a", "b", "c"].into_iter().filter(|name| *name != leader).collect();
+        // Unlike the command line, this client repeats nothing, so it shows the answer to a call that was under way.
+        let call = cluster.server(&leader).grpcurl().call("quoron.v1.ClusterService.GetCluster", &json!({}));
+        call.failure().contains(&format!("no majority of its servers answers; missing: {}", missing.join(", ")))
+    });
+}

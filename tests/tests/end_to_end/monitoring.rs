@@ -73,7 +73,8 @@ fn metrics_agree_with_the_journals_and_gain_no_series() {
     let before = Scrape::of(server);
 
     let busy = with(scheduled_task("busy", "@every 1s", HELD), json!({"overlap": "skip", "resources": {"db": 1}}));
-    let tasks = [busy, shell_task("good", "true"), shell_task("bad", "false")];
+    let bad = with(shell_task("bad", "false"), json!({"hold_on_failure": true}));
+    let tasks = [busy, shell_task("good", "true"), bad];
     cluster.apply(&json!({"pools": {"db": 4}, "tasks": tasks}).to_string());
     cluster.complete_run("good");
     fail_run(&cluster, "bad");
@@ -102,6 +103,7 @@ fn metrics_agree_with_the_journals_and_gain_no_series() {
         ("runs_running", 0),
         ("runs_limit", 20),
         ("tasks", 4),
+        ("tasks_held", 1),
     ] {
         assert_eq!(after.value(name), value as f64, "{name}");
     }

@@ -49,7 +49,7 @@ fn ratio(seed: u64, capacity: i64) -> f64 {
         is_learned: true,
         ..scenario
     };
-    let finish = micros(simulate(&scenario).unwrap().cost(None).last_end_time) - end;
+    let finish = micros(simulate(&scenario, &mut drop).unwrap().cost(None).last_end_time) - end;
     finish as f64 / (work / capacity).max(*paths.iter().max().unwrap()) as f64
 }
 

@@ -27,12 +27,15 @@ fn a_hold_drops_fires_until_retry_or_activate() {
         world.pass("16m");
         world.apply(task);
         assert_eq!(world.status("a").held_by_run, 1);
+        world.fail_over("1s");
+        assert_eq!(world.follower.gauges().held_tasks, 1);
         if by_retry {
             world.retry("a", 0, false).unwrap();
         } else {
             world.set_active("a", true);
         }
         world.pass("5m");
+        assert_eq!(world.follower.gauges().held_tasks, 0);
         let first = if by_retry { "00:05 succeeded" } else { "00:05 failed" };
         assert_eq!(world.journal("a"), [first, "00:10..00:15 held x2", "00:20 succeeded"]);
     }
@@ -130,4 +133,26 @@ fn markers_are_kept_for_every_run_that_is_still_in_the_journal() {
     world.run("a");
     let oldest: Vec<_> = world.starts.iter().map(|start| start.assignment.oldest_retryable_number).collect();
     assert_eq!(oldest, [1, 1, 1, 2]);
+}
+
+#[test]
+fn the_time_that_a_run_lay_failed_is_no_part_of_its_duration() {
+    let minutes = |count: i64| Some(prost_types::Duration { seconds: 60 * count, nanos: 0 });
+    for is_cancelled in [false, true] {
+        let mut world = World::new("- {name: a, steps: [shell: sleep 2m, shell: sleep 3m fail]}");
+        world.run("a");
+        world.pass("3days");
+        world.apply("- {name: a, steps: [shell: sleep 2m, shell: sleep 4m]}");
+        if is_cancelled {
+            world.set_paused("a", true);
+        }
+        world.retry("a", 1, false).unwrap();
+        world.pass("1h");
+        if is_cancelled {
+            world.cancel("a", 1, false).unwrap();
+        }
+        let (status, expected) = (world.status("a"), minutes(if is_cancelled { 5 } else { 9 }));
+        assert_eq!([world.get_run("a", 1).duration, status.last_run.unwrap().duration], [expected; 2]);
+        assert_eq!(status.longest_duration, minutes(5));
+    }
 }

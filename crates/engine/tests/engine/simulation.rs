@@ -24,7 +24,10 @@ fn the_policies_give_the_known_totals() {
         data["duration_minutes_by_fire"].as_array().unwrap().iter().map(|length| length.as_i64().unwrap() * MINUTE);
     let lengths = [("a".to_owned(), lengths.collect())].into();
     let scenario = Scenario { lengths, ..scenario("- {name: a, schedule: '*/5 * * * *', steps: [shell: x]}", "4h") };
-    let costs = compare_policies(&scenario, None).unwrap();
+    let mut shares = Vec::new();
+    let costs = compare_policies(&scenario, None, &mut |share| shares.push(share)).unwrap();
+    assert!(shares.is_sorted() && shares.len() > 100);
+    assert_eq!((shares.first(), shares.last()), (Some(&0.0), Some(&1.0)));
     for (policy, expected) in data["expected"].as_object().unwrap() {
         let (cost, _) = costs.iter().find(|(cost, _)| cost.policy == *policy).unwrap();
         let found = json!({
@@ -47,7 +50,7 @@ fn a_graph_under_a_budget_runs_as_it_does_with_agents() {
   - {name: d, after: [b, c], resources: {cpu: 1}, steps: [shell: sleep 1m]}";
     let lengths =
         [("a", 10), ("b", 3), ("c", 4)].map(|(name, minutes)| (name.to_owned(), vec![minutes * MINUTE])).into();
-    let trace = simulate(&Scenario { lengths, ..scenario(tasks, "2days") }).unwrap();
+    let trace = simulate(&Scenario { lengths, ..scenario(tasks, "2days") }, &mut drop).unwrap();
 
     let mut world = World::without_agents();
     world.add_agent(sized("one", &[("cpu", "2")]));
@@ -61,7 +64,8 @@ fn a_graph_under_a_budget_runs_as_it_does_with_agents() {
 
 #[test]
 fn a_simulation_ends_even_if_a_task_can_never_start() {
-    let trace = simulate(&scenario("- {name: a, schedule: '@hourly', agent: far, steps: [shell: x]}", "3h")).unwrap();
+    let trace = simulate(&scenario("- {name: a, schedule: '@hourly', agent: far, steps: [shell: x]}", "3h"), &mut drop)
+        .unwrap();
     assert_eq!((trace.cost(None).ran, trace.cost(None).dropped), (0, 2));
 }
 
@@ -76,7 +80,7 @@ fn a_requested_graph_is_told_from_the_fires_around_it() {
     let agents = vec![quoron_proto::agent::Profile { name: "any".to_owned(), ..Default::default() }];
     let (end, run) = (start + 3 * hour, vec!["p".to_owned()]);
     let scenario = Scenario { tasks, agents, start, end, run, default_length: hour / 60, ..Scenario::default() };
-    let requested = quoron_engine::simulation::simulate(&scenario).unwrap().requested(&scenario);
+    let requested = quoron_engine::simulation::simulate(&scenario, &mut drop).unwrap().requested(&scenario);
     let ends: Vec<_> = requested.0.iter().map(|run| (&*run.task, run.end_time.unwrap().seconds)).collect();
     assert_eq!(ends, [("p", 1_800_000_060), ("c", 1_800_000_120)]);
 }

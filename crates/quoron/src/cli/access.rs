@@ -96,7 +96,7 @@ async fn list(session: &Session) -> Result<()> {
     let mut table = Table::new(&["NAME", "ROLE", "PREFIX", "CREATED", "EXPIRES"]);
     for token in &tokens {
         let (created, expires) = (time::full(token.create_time), time::full(token.expire_time));
-        table.dashed_row(&[&token.name, &print::word(token.role()), &token.prefix, &created, &expires]);
+        table.dashed_row(&[&token.name, &print::words(token.role()), &token.prefix, &created, &expires]);
     }
     print::text(&table.to_string())
 }

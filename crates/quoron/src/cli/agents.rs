@@ -30,7 +30,7 @@ pub async fn all_agents(client: &Client, selector: String) -> Result<Vec<Agent>>
 fn state(agent: &Agent) -> String {
     let mut parts = vec![match agent.silent_time {
         Some(_) if agent.state() == AgentState::Silent => format!("silent since {}", time::relative(agent.silent_time)),
-        _ => print::word(agent.state()),
+        _ => print::words(agent.state()),
     }];
     parts.extend(agent.drained.then(|| if agent.running > 0 { "draining" } else { "drained" }.to_owned()));
     parts.extend(agent.dedicated.then(|| "dedicated".to_owned()));

@@ -125,7 +125,7 @@ fn report(response: &ApplyTasksResponse, dry_run: bool) -> Result<String> {
             time if time.is_empty() => "no next fire".to_owned(),
             time => format!("next {time}"),
         };
-        table.row(&[format!("{} {}", print::word(change.kind()), change.name), next]);
+        table.row(&[format!("{} {}", print::words(change.kind()), change.name), next]);
     }
     let mut text = String::new();
     for (line, change) in table.to_string().lines().zip(&response.changes) {

@@ -22,8 +22,8 @@ fn line(event: &Event) -> String {
     let subject = match &event.run {
         Some(run) => {
             let outcome = run.dropped.map_or_else(
-                || print::word(run.state()),
-                |fires| format!("{} {}", fires.count, print::word(fires.reason())),
+                || print::words(run.state()),
+                |fires| format!("{} {}", fires.count, print::words(fires.reason())),
             );
             let message =
                 if run.message.is_empty() { String::new() } else { format!(": {}", run.message.replace('\n', " ")) };
@@ -31,7 +31,7 @@ fn line(event: &Event) -> String {
         }
         None => format!("{}{}", event.task, event.agent),
     };
-    format!("{}  {:13}  {subject}\n", time::full(event.time), print::word(event.kind()))
+    format!("{}  {:13}  {subject}\n", time::full(event.time), print::words(event.kind()))
 }
 
 impl Events {

@@ -27,17 +27,19 @@ pub fn run_name(run: &Run) -> String {
 pub fn explanation(run: &Run) -> String {
     match &run.dropped {
         _ if !run.message.is_empty() => run.message.clone(),
-        Some(fires) => format!("{} {}", print::count(fires.count, "fire"), print::word(fires.reason())),
-        None if run.wait_reason() != WaitReason::Unspecified => format!("waiting ({})", print::word(run.wait_reason())),
+        Some(fires) => format!("{} {}", print::count(fires.count, "fire"), print::words(fires.reason())),
+        None if run.wait_reason() != WaitReason::Unspecified => {
+            format!("waiting ({})", print::words(run.wait_reason()))
+        }
         None => String::new(),
     }
 }
 
 /// How a run stands, in one line.
 pub fn summary(run: &Run) -> String {
-    let took = run.end_time.and(run.start_time).map(|_| format!(" after {}", time::took(run.start_time, run.end_time)));
+    let took = run.end_time.and(run.start_time).map(|_| format!(" after {}", time::of_run(run)));
     let why = Some(explanation(run)).filter(|why| !why.is_empty()).map(|why| format!(": {why}"));
-    format!("{} {}{}{}\n", run_name(run), print::word(run.state()), took.unwrap_or_default(), why.unwrap_or_default())
+    format!("{} {}{}{}\n", run_name(run), print::words(run.state()), took.unwrap_or_default(), why.unwrap_or_default())
 }
 
 /// `3 succeeded, 1 dropped late`.
@@ -129,10 +131,10 @@ fn table(runs: &[Run]) -> Table {
         let note = explanation(run);
         table.row(&[
             run.number.to_string(),
-            print::word(run.state()),
-            print::word(run.cause()),
+            print::words(run.state()),
+            print::words(run.cause()),
             time::full(run.scheduled_time),
-            time::took(run.start_time, run.end_time),
+            time::of_run(run),
             run.agent.clone(),
             note.lines().next().unwrap_or_default().to_owned(),
         ]);
@@ -143,9 +145,9 @@ fn table(runs: &[Run]) -> Table {
 fn details(run: &Run) -> Result<String> {
     let mut facts = Table::default();
     facts.fact("Run", run_name(run));
-    facts.fact("State", print::word(run.state()));
+    facts.fact("State", print::words(run.state()));
     facts.fact("Note", explanation(run));
-    facts.fact("Cause", print::word(run.cause()));
+    facts.fact("Cause", print::words(run.cause()));
     facts.fact("Scheduled", time::full(run.scheduled_time));
     if let Some(fires) = &run.dropped {
         facts.fact(
@@ -154,7 +156,7 @@ fn details(run: &Run) -> Result<String> {
         );
     }
     facts.fact("Started", time::full(run.start_time));
-    facts.fact("Took", time::took(run.start_time, run.end_time));
+    facts.fact("Took", time::of_run(run));
     facts.fact("Next attempt", time::full(run.retry_time));
     facts.fact("Agent", &run.agent);
     if run.attempts > 1 {
@@ -177,7 +179,7 @@ fn details(run: &Run) -> Result<String> {
 fn step_heading(step: &StepResult, attempts: u32) -> String {
     let cpu = step.cpu_time.filter(|cpu| *cpu != Default::default());
     let parts = [
-        Some(print::word(step.state())),
+        Some(print::words(step.state())),
         step.start_time.map(|_| time::took(step.start_time, step.end_time)),
         (attempts > 1).then(|| format!("attempt {} on {}", step.attempt, step.agent)),
         step.exit_code.filter(|&code| code != 0).map(|code| format!("exit code {code}")),

@@ -97,7 +97,7 @@ impl List {
             let last = status
                 .last_run
                 .as_ref()
-                .map(|run| format!("{} {}", print::word(run.state()), time::relative(run.end_time)));
+                .map(|run| format!("{} {}", print::words(run.state()), time::relative(run.end_time)));
             let counts = status.counts.unwrap_or_default();
             table.dashed_row(&[
                 &task.name,
@@ -139,7 +139,7 @@ impl Show {
         }
         facts.fact("Next fire", time::full(status.next_fire_time));
         if let Some(run) = &status.last_run {
-            let (state, took) = (print::word(run.state()), time::took(run.start_time, run.end_time));
+            let (state, took) = (print::words(run.state()), time::span(run.duration));
             facts.fact(
                 "Last run",
                 format!("{}.{} {state} after {took}, {}", task.name, run.number, time::full(run.end_time)),
@@ -222,7 +222,7 @@ impl Change {
         if session.json() {
             return print::message(&response);
         }
-        let verb = if self.dry_run { format!("Would {}", print::word(action)) } else { done.to_owned() };
+        let verb = if self.dry_run { format!("Would {}", print::words(action)) } else { done.to_owned() };
         let count = print::count(response.count, "task");
         if !response.affected.is_empty() {
             let names = response.affected.join(", ");

@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use quoron_engine::time::{Micros, micros};
+use quoron_engine::time::{Micros, micros, span};
 use quoron_proto::v1::{DropReason, Event, EventKind, RunCause, RunState};
 
 use super::{Label, label};
@@ -50,12 +50,12 @@ impl Activity {
     pub(super) fn new() -> Self {
         let outcome = |state| match state {
             RunState::Queued | RunState::Running | RunState::Unknown | RunState::Dropped => None,
-            _ => Some(label("outcome", "RUN_STATE_", state.as_str_name())),
+            _ => Some(label("outcome", state)),
         };
         Self {
             attempts: Counter::default(),
             outcomes: Counters::new(outcome),
-            drops: Counters::new(|reason: DropReason| Some(label("reason", "DROP_REASON_", reason.as_str_name()))),
+            drops: Counters::new(|reason: DropReason| Some(label("reason", reason))),
             lateness: Histogram::new(LATENESS_SECONDS),
             duration: Histogram::new(DURATION_SECONDS),
             commits: Histogram::new(COMMIT_SECONDS),
@@ -80,9 +80,9 @@ impl Activity {
                 }
                 (EventKind::RunEnded, _) => {
                     self.outcomes.add(run.state, 1);
-                    // The time between attempts, which may be days, says nothing about the work.
+                    // Several attempts together do not show how long the work takes.
                     if run.attempts == 1 && run.state() != RunState::Uncertain {
-                        self.duration.observe(seconds(micros(run.end_time) - micros(run.start_time)));
+                        self.duration.observe(seconds(span(run.duration)));
                     }
                 }
                 (EventKind::FiresDropped, Some(fires)) => self.drops.add(fires.reason, fires.count),

@@ -63,7 +63,7 @@ async fn metrics(State(monitor): State<Arc<Monitor>>) -> Response {
 /// A set of one label.
 type Label = [(&'static str, String); 1];
 
-/// The label for a value of one of the API's enums, whose names start with the enum's own.
-fn label(key: &'static str, prefix: &str, name: &str) -> Label {
-    [(key, name.trim_start_matches(prefix).to_ascii_lowercase())]
+/// The label for a value of one of the API's enums.
+fn label(key: &'static str, value: impl std::fmt::Debug) -> Label {
+    [(key, quoron_proto::keyword(value))]
 }

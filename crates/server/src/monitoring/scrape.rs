@@ -47,13 +47,14 @@ impl Page {
         let (cluster, gauges, settings) = (state.cluster(), state.gauges(), state.settings());
         self.gauge("paused", "Whether the cluster is paused", u32::from(cluster.paused));
         self.gauge("tasks", "Tasks that are defined", cluster.tasks);
+        self.gauge("tasks_held", "Tasks that are held on failure", gauges.held_tasks);
         self.gauge("runs_running", "Runs that an agent has", cluster.running);
         self.gauge("runs_queued", "Runs that wait", cluster.queued);
         self.gauge("runs_limit", "The setting concurrent", f64::from(settings.concurrent()));
         self.gauge("pools", "Pools that are defined", gauges.pools);
         self.gauge("pool_fullest_ratio", "The claimed share of the fullest pool", gauges.fullest_pool);
         let agents = gauges.agents.iter();
-        let agents = agents.map(|(state, count)| (label("state", "AGENT_STATE_", state.as_str_name()), *count as i64));
+        let agents = agents.map(|(state, count)| (label("state", state), *count as i64));
         self.gauges("agents", "Agents that the cluster knows", agents);
         self.gauge("agents_drained", "Agents that are drained, in any state", gauges.drained_agents);
         self.gauge("journal_bytes", "The estimated size of all journals", gauges.journal_bytes);

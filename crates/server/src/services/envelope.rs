@@ -2,6 +2,7 @@
 
 use prost::Name;
 use quoron_engine::{Caller, Envelope, listed};
+use quoron_proto::keyword;
 use quoron_proto::v1;
 use tonic::{Extensions, Request};
 
@@ -42,7 +43,7 @@ changing! {
     ActivateTaskRequest: |it| it.validate_only, it.name.clone();
     DeactivateTaskRequest: |it| it.validate_only, it.name.clone();
     ApplyTasksRequest: |it| it.validate_only, chosen(it.tasks.iter().map(|task| &task.name), &it.prune_selector);
-    ChangeTasksRequest: |it| it.validate_only, format!("{}: {}", verb(it.action()), chosen(&it.names, &it.selector));
+    ChangeTasksRequest: |it| it.validate_only, format!("{}: {}", keyword(it.action()), chosen(&it.names, &it.selector));
     LinkTasksRequest: |it| it.validate_only, format!("{} after {}", it.child, it.parent);
     UnlinkTasksRequest: |it| it.validate_only, format!("{} after {}", it.child, it.parent);
     DeletePoolRequest: |it| it.validate_only, it.name.clone();
@@ -71,10 +72,6 @@ fn name_of(task: Option<&v1::Task>) -> String {
 fn chosen<'a>(names: impl IntoIterator<Item = &'a String>, selector: &str) -> String {
     let names = listed(names.into_iter().map(String::as_str), ", ");
     if selector.is_empty() { names } else { format!("-l {selector} {names}").trim_end().to_owned() }
-}
-
-fn verb(action: v1::TaskAction) -> String {
-    action.as_str_name().trim_start_matches("TASK_ACTION_").to_lowercase()
 }
 
 fn run_of(task: &str, number: u64) -> String {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use quoron_proto::v1::Run;
 
 use crate::fields::run_link;
-use crate::widgets::{Look, length, took};
+use crate::widgets::{Look, length, run_took};
 
 const WIDTH: f64 = 640.0;
 const HEIGHT: f64 = 150.0;
@@ -16,8 +16,7 @@ const FAR_ABOVE: i32 = 8;
 
 /// `runs` are newest first.
 pub fn durations(runs: &[Run], interval: Option<TimeDelta>) -> Markup {
-    let bars: Vec<(&Run, TimeDelta)> =
-        runs.iter().rev().filter_map(|run| Some((run, took(run.start_time, run.end_time)?))).collect();
+    let bars: Vec<(&Run, TimeDelta)> = runs.iter().rev().filter_map(|run| Some((run, run_took(run)?))).collect();
     let Some(longest) = bars.iter().map(|(_, took)| *took).max() else {
         return html! { p.empty { "No run has started yet." } };
     };

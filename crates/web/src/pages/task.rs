@@ -12,7 +12,7 @@ use crate::draw::durations;
 use crate::fields::{link, run_link};
 use crate::response::Page;
 use crate::visit::Visit;
-use crate::widgets::{badge, length, moment, outcomes, prose, status, table, task_name, time, took, words};
+use crate::widgets::{badge, length, moment, outcomes, prose, run_took, status, table, task_name, time, words};
 
 const JOURNAL_PAGE: i32 = 30;
 const SHOWN_FIRES: usize = 5;
@@ -115,7 +115,7 @@ fn records(runs: &[Run], shown: Option<u64>, zone: &Zone) -> Markup {
             td { a href=(run_link(&run.task, run.number)) aria-current=[(shown == Some(run.number)).then_some("true")] { (run.number) } }
             td { (badge(run.state())) }
             td { (time(run.scheduled_time, zone)) }
-            td { (took(run.start_time, run.end_time).map(length).unwrap_or_default()) }
+            td { (run_took(run).map(length).unwrap_or_default()) }
             td { (words(run.cause())) }
             td { (run.agent) }
             td.text { (prose(&run.message)) }

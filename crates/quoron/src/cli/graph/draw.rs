@@ -16,7 +16,7 @@ fn state(task: &Task) -> String {
     activity(task, &status).unwrap_or_else(|| match status.last_state() {
         _ if !status.waiting.is_empty() => "waiting".to_owned(),
         RunState::Unspecified => "not run yet".to_owned(),
-        last => print::word(last),
+        last => print::words(last),
     })
 }
 

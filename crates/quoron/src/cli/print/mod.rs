@@ -12,6 +12,7 @@ use quoron_proto::reflect::dynamic;
 use quoron_taskfile::{disturbs_terminal, scalar};
 use serde::Serialize;
 
+pub use quoron_proto::words;
 pub use table::Table;
 
 #[derive(Debug, thiserror::Error)]
@@ -87,18 +88,6 @@ pub fn indented(text: &str) -> String {
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// A value of one of the API's enums in words: `failed` for `RUN_STATE_FAILED`.
-pub fn word(value: impl std::fmt::Debug) -> String {
-    let mut words = String::new();
-    for letter in format!("{value:?}").chars() {
-        if letter.is_uppercase() && !words.is_empty() {
-            words.push(' ');
-        }
-        words.push(letter.to_ascii_lowercase());
-    }
-    words
 }
 
 /// The names and values of the simple fields that are set, so that a new field shows without new code.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use chrono::{DateTime, TimeDelta, Utc};
 use prost_types::Timestamp;
 use quoron_proto::time::{date_time, duration};
+use quoron_proto::v1::Run;
 use quoron_schedule::Zone;
 
 /// The user's zone, with the scheduler's rules for it, which may be newer than the system's.
@@ -41,6 +42,11 @@ pub fn full(time: Option<Timestamp>) -> String {
 pub fn took(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
     let end = end.and_then(date_time).unwrap_or_else(Utc::now);
     start.and_then(date_time).map(|start| precise(end - start)).unwrap_or_default()
+}
+
+/// How long agents had a run that has ended, or else how long ago it started.
+pub fn of_run(run: &Run) -> String {
+    if run.end_time.is_some() { span(run.duration) } else { took(run.start_time, None) }
 }
 
 /// A duration of the API.

@@ -1,5 +1,6 @@
 //! `simulate`.
 
+mod progress;
 mod scenario;
 mod timeline;
 
@@ -15,6 +16,7 @@ use quoron_proto::v1::{PolicyCost, Run, RunState};
 use quoron_taskfile::scalar::parse_duration;
 use serde_json::json;
 
+use self::progress::with_progress;
 use super::insight::costs_table;
 use super::print::{self, time};
 use super::session::Session;
@@ -60,13 +62,16 @@ pub struct Simulate {
 impl Simulate {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let scenario = self.scenario(session).await?;
-        if self.compare { compare(session, &scenario) } else { report(session, &scenario, &simulate(&scenario)?) }
+        if self.compare {
+            return compare(session, &scenario);
+        }
+        report(session, &scenario, &with_progress(|progress| simulate(&scenario, progress))?)
     }
 }
 
 fn compare(session: &Session, scenario: &Scenario) -> Result<()> {
     ensure!(scenario.tasks.tasks.iter().any(|task| !task.schedule.is_empty()), "none of the tasks has a schedule");
-    let outcomes = compare_policies(scenario, None)?;
+    let outcomes = with_progress(|progress| compare_policies(scenario, None, progress))?;
     let costs: Vec<PolicyCost> = outcomes.iter().map(|(cost, _)| cost.clone()).collect();
     if session.json() {
         return print::list("policies", &costs);
