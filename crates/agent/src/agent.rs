@@ -74,8 +74,8 @@ impl Agent {
     pub async fn run(self, connector: impl Connector, shutdown: CancellationToken) -> Result<(), Error> {
         self.handlers.outwait_inherited_leases().await;
         let session = Session::new(
-            &self.config,
             self.profile,
+            self.config.stop_wait,
             self.handlers.offered(),
             self.executor.clone(),
             self.outbox,

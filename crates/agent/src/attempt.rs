@@ -9,7 +9,8 @@ use tokio::sync::{mpsc, watch};
 
 use crate::clock::Moment;
 use crate::lease::Tenure;
-use crate::step::{Executor, Guard, Interruption, Job};
+use crate::machine::Machine;
+use crate::step::{Guard, Interruption, Job};
 
 /// How long the leader must be silent before a bound attempt goes on without it.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -38,9 +39,9 @@ impl Standing {
     }
 }
 
-pub struct Attempt {
+pub struct Attempt<M> {
     pub assignment: Box<Assignment>,
-    pub executor: Arc<Executor>,
+    pub machine: Arc<M>,
     pub tenure: Tenure,
     pub standing: watch::Receiver<Standing>,
     /// When the leader last said anything.
@@ -48,7 +49,7 @@ pub struct Attempt {
     pub reports: mpsc::UnboundedSender<Report>,
 }
 
-impl Attempt {
+impl<M: Machine> Attempt<M> {
     /// Returns the fence.
     pub async fn execute(mut self) -> u64 {
         let fence = self.assignment.fence;
@@ -60,7 +61,7 @@ impl Attempt {
             let mut guard = Guard::new(self.tenure.clone(), self.standing.clone(), job.limits(spent));
             let result = match guard.obstacle() {
                 Some(interruption) => job.result(interruption.result()),
-                None => self.executor.execute(&job, &mut guard).await,
+                None => self.machine.execute_step(&job, &mut guard).await,
             };
             spent += guard.timer.elapsed();
             let is_last =

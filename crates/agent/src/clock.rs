@@ -14,6 +14,10 @@ impl Moment {
     pub const NEVER: Moment = Moment { nanoseconds: u64::MAX };
 
     pub fn now() -> Self {
+        #[cfg(feature = "simulation")]
+        if let Some(now) = crate::simulation::now() {
+            return now;
+        }
         Self::default().after(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default())
     }
 
@@ -34,6 +38,19 @@ impl Moment {
         if self == Self::NEVER {
             std::future::pending().await
         }
+        #[cfg(feature = "simulation")]
+        if crate::simulation::now().is_some() {
+            return crate::simulation::reached(self).await;
+        }
         tokio::time::sleep(Duration::from_nanos(self.nanoseconds.saturating_sub(Self::now().nanoseconds))).await;
+    }
+
+    /// `None` if this moment comes before the work is done.
+    pub async fn limit<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.reached() => None,
+        }
     }
 }

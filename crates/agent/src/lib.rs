@@ -13,8 +13,11 @@ mod folder;
 mod handlers;
 mod lease;
 mod link;
+mod machine;
 mod outbox;
 mod session;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod spool;
 mod step;
 mod watchdog;

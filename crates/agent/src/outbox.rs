@@ -8,7 +8,7 @@ use quoron_proto::agent::Report;
 
 use crate::Error;
 use crate::clock::Moment;
-use crate::spool::Spool;
+use crate::spool::{Batches, Spool};
 
 /// How long a report may wait for its acknowledgement in memory alone.
 const SAVE_AFTER: Duration = Duration::from_millis(200);
@@ -34,7 +34,11 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn open(path: PathBuf) -> Result<Self, Error> {
-        let (spool, batches) = Spool::open(path)?;
+        Spool::open(path).map(|(spool, batches)| Self::new(spool, batches))
+    }
+
+    /// `batches` are what earlier sessions left in the spool.
+    pub fn new(spool: Spool, batches: Batches) -> Self {
         let batch_sizes = batches.iter().map(|(batch, reports)| (*batch, reports.len())).collect();
         let (entries, index) = Default::default();
         let mut outbox = Self { entries, index, next_serial: 0, first_unsaved: 0, batch_sizes, spool };
@@ -42,7 +46,7 @@ impl Outbox {
             reports.into_iter().for_each(|report| outbox.insert(report, Some(batch)));
         }
         outbox.first_unsaved = outbox.next_serial;
-        Ok(outbox)
+        outbox
     }
 
     pub fn add(&mut self, report: Report) {

@@ -4,22 +4,26 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
 use quoron_proto::agent::attach_request::Message as Request;
 use quoron_proto::agent::attach_response::Message as Response;
 use quoron_proto::agent::{
     Acknowledgement, Assignment, Hello, Offer, OutputPiece, OutputRequest, Profile, Report, Retire,
 };
+use quoron_proto::time::duration;
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{Attempt, Standing};
 use crate::clock::Moment;
 use crate::lease::Lease;
 use crate::link::{Event, Hangup, Line};
+use crate::machine::Machine;
 use crate::outbox::Outbox;
-use crate::step::{Executor, Interruption};
-use crate::{Config, Connector, Error};
+use crate::step::Interruption;
+use crate::{Connector, Error};
 
 /// How long an agent that has stopped all its steps waits for acknowledgements.
 const LAST_ACKNOWLEDGEMENT_WAIT: Duration = Duration::from_millis(750);
@@ -36,11 +40,11 @@ enum Phase {
     Leaving(Moment),
 }
 
-pub struct Session {
+pub struct Session<M> {
     profile: Profile,
     handlers: watch::Receiver<Vec<String>>,
     stop_wait: Duration,
-    executor: Arc<Executor>,
+    machine: Arc<M>,
     line: Line,
     lease: Lease,
     outbox: Outbox,
@@ -50,39 +54,40 @@ pub struct Session {
     early: BTreeMap<u64, Box<Assignment>>,
     standings: HashMap<u64, watch::Sender<Standing>>,
     ended: BTreeSet<u64>,
-    attempts: JoinSet<u64>,
+    attempts: FuturesUnordered<BoxFuture<'static, u64>>,
     /// Answers in the making. They go with the link, as another leader numbers its requests anew.
-    pieces: JoinSet<OutputPiece>,
+    pieces: FuturesUnordered<BoxFuture<'static, OutputPiece>>,
     report_sender: mpsc::UnboundedSender<Report>,
     reports: mpsc::UnboundedReceiver<Report>,
 }
 
-impl Session {
+impl<M: Machine> Session<M> {
     pub fn new(
-        config: &Config,
         profile: Profile,
+        stop_wait: Duration,
         mut handlers: watch::Receiver<Vec<String>>,
-        executor: Arc<Executor>,
+        machine: Arc<M>,
         outbox: Outbox,
         connector: Arc<dyn Connector>,
     ) -> Self {
         let (report_sender, reports) = mpsc::unbounded_channel();
         handlers.mark_changed();
+        let lease = duration(profile.lease);
         Self {
             profile,
             handlers,
-            stop_wait: config.stop_wait,
-            executor,
-            line: Line::new(connector, config.lease),
-            lease: Lease::new(config.lease),
+            stop_wait,
+            machine,
+            line: Line::new(connector, lease),
+            lease: Lease::new(lease),
             outbox,
             phase: Phase::Working,
             heard: watch::Sender::default(),
             early: BTreeMap::new(),
             standings: HashMap::new(),
             ended: BTreeSet::new(),
-            attempts: JoinSet::new(),
-            pieces: JoinSet::new(),
+            attempts: FuturesUnordered::new(),
+            pieces: FuturesUnordered::new(),
             report_sender,
             reports,
         }
@@ -97,13 +102,13 @@ impl Session {
                 () = shutdown.cancelled(), if self.phase == Phase::Working => self.retire(),
                 Ok(()) = self.handlers.changed() => self.offer_handlers(),
                 Some(report) = self.reports.recv() => self.report(report),
-                Some(ended) = self.attempts.join_next() => self.forget(ended.expect("attempts do not panic")),
+                Some(ended) = self.attempts.next() => self.forget(ended),
                 event = self.line.next() => match event {
                     Event::Connected => self.greet(),
                     Event::Received(response) => self.receive(response),
                     Event::Ended => self.hang_up(Hangup::Ended),
                 },
-                Some(Ok(piece)) = self.pieces.join_next() => self.line.send(Request::OutputPiece(piece)),
+                Some(piece) = self.pieces.next() => self.line.send(Request::OutputPiece(piece)),
                 () = alarm.reached() => {
                     if self.line.answer_due(self.outbox.waiting_since()).has_come() {
                         self.hang_up(Hangup::Unanswered);
@@ -173,7 +178,7 @@ impl Session {
 
     fn hang_up(&mut self, reason: Hangup) {
         self.early.clear();
-        self.pieces = JoinSet::new();
+        self.pieces.clear();
         self.line.hang_up(reason);
     }
 
@@ -202,7 +207,7 @@ impl Session {
     fn look_up_output(&mut self, mut asked: OutputRequest) {
         let is_assigned = self.standings.contains_key(&asked.fence) || self.early.contains_key(&asked.fence);
         asked.wait &= !self.ended.contains(&asked.fence);
-        self.pieces.spawn(self.executor.archive.clone().answer(asked, is_assigned));
+        self.pieces.push(self.machine.spawn(self.machine.read_output(asked, is_assigned)));
     }
 
     fn take_grant(&mut self, sequence: u64) {
@@ -247,12 +252,12 @@ impl Session {
         let attempt = Attempt {
             tenure: self.lease.tenure(&assignment),
             assignment,
-            executor: self.executor.clone(),
+            machine: self.machine.clone(),
             standing,
             heard: self.heard.subscribe(),
             reports: self.report_sender.clone(),
         };
-        self.attempts.spawn(attempt.execute());
+        self.attempts.push(self.machine.spawn(attempt.execute()));
     }
 
     fn report(&mut self, report: Report) {

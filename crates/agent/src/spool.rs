@@ -25,7 +25,7 @@ struct BatchFile {
     reports: Vec<Report>,
 }
 
-enum Change {
+pub enum Change {
     Save(u64, Vec<Report>),
     Remove(u64),
 }
@@ -50,8 +50,12 @@ impl Spool {
         let (changes, queue) = mpsc::channel();
         let (finish, finished) = oneshot::channel();
         thread::spawn(move || finish.send(write_behind(&path, &queue)));
-        let last_batch = batches.keys().next_back().copied().unwrap_or_default();
-        Ok((Self { changes, finished, last_batch }, batches))
+        Ok((Self::new(&batches, changes, finished), batches))
+    }
+
+    /// A writer takes the `changes`, and tells when it has `finished` with them.
+    pub fn new(left: &Batches, changes: mpsc::Sender<Change>, finished: oneshot::Receiver<Result<(), Error>>) -> Self {
+        Self { changes, finished, last_batch: left.keys().next_back().copied().unwrap_or_default() }
     }
 
     /// Returns the batch's number.
