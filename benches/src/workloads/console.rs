@@ -53,7 +53,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     Ok(())
 }
 
-fn fetch(address: &str, session: &str, path: &str) -> Result<String> {
+pub fn fetch(address: &str, session: &str, path: &str) -> Result<String> {
     let mut stream = TcpStream::connect(address)?;
     let headers = format!("host: {address}\r\ncookie: quoron_session={session}\r\nconnection: close");
     stream.write_all(format!("GET /console{path} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())?;

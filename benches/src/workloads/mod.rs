@@ -13,6 +13,7 @@ mod shell_burst;
 mod simulation;
 mod sql_burst;
 mod throughput;
+mod wide;
 
 use std::time::Duration;
 
@@ -57,6 +58,7 @@ pub const WORKLOADS: &[Workload] = &[
     repeated("simulate", "a month of a 300-task graph", simulation::round),
     repeated("console", "pages, with many tasks stored", console::round),
     once("W9", "a million tasks", million::round),
+    once("wide", "every call, command and page, at several sizes", wide::round),
 ];
 
 #[derive(Args, Clone, Copy, Default)]
