@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Condvar, Mutex};
-use std::time::Duration;
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +24,7 @@ pub(crate) struct Obstacles {
 
 impl Obstacles {
     pub fn set(&self, obstacles: Vec<Obstacle>) {
-        let mut present = self.present.lock().expect("no holder panics");
+        let mut present = self.present();
         if *present != obstacles {
             *present = obstacles;
             self.changed.notify_all();
@@ -33,31 +33,37 @@ impl Obstacles {
 
     /// Returns when bytes may pass.
     pub fn overcome(&self, caller: &mut Caller, outward: bool) {
-        let mut delay = None;
-        let is_held = |present: &mut Vec<Obstacle>| {
-            let met = present.iter().filter(|it| it.outward == outward && it.caller.is_none_or(|pid| caller.is(pid)));
-            delay = met.map(|obstacle| obstacle.delay).sum();
-            delay.is_none()
-        };
-        drop(self.changed.wait_while(self.present.lock().expect("no holder panics"), is_held));
-        thread::sleep(delay.unwrap_or_default());
+        loop {
+            // A copy, as judging the caller under the lock could keep the obstacles from being taken away.
+            let seen = self.present().clone();
+            let met = seen.iter().filter(|it| it.outward == outward && it.caller.is_none_or(|pid| caller.is(pid)));
+            match met.map(|obstacle| obstacle.delay).sum() {
+                Some(delay) => return thread::sleep(delay),
+                None => drop(self.changed.wait_while(self.present(), |present| *present == seen)),
+            }
+        }
+    }
+
+    fn present(&self) -> MutexGuard<'_, Vec<Obstacle>> {
+        self.present.lock().expect("no holder panics")
     }
 }
 
 /// The calling end of a connection. Finding its process is slow, so the answers are kept.
 pub(crate) struct Caller {
     port: u16,
+    accepted: Instant,
     sockets: Option<Vec<PathBuf>>,
     judged: BTreeMap<u32, bool>,
 }
 
 impl Caller {
     pub fn at(port: u16) -> Self {
-        Self { port, sockets: None, judged: BTreeMap::new() }
+        Self { port, accepted: Instant::now(), sockets: None, judged: BTreeMap::new() }
     }
 
     pub fn is(&mut self, pid: u32) -> bool {
-        let sockets = self.sockets.get_or_insert_with(|| sockets_at(self.port));
+        let sockets = self.sockets.get_or_insert_with(|| sockets_at(self.port, self.accepted));
         *self.judged.entry(pid).or_insert_with(|| {
             let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
             files.filter_map(|file| fs::read_link(file.path()).ok()).any(|file| sockets.contains(&file))
@@ -66,9 +72,14 @@ impl Caller {
 }
 
 /// The TCP sockets with this local port, as `/proc` names them among a process's files.
-fn sockets_at(port: u16) -> Vec<PathBuf> {
-    let table = fs::read_to_string("/proc/net/tcp").expect("Linux's /proc");
-    let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+fn sockets_at(port: u16, since: Instant) -> Vec<PathBuf> {
+    /// One reading serves all connections that are older.
+    static TABLE: Mutex<(Option<Instant>, String)> = Mutex::new((None, String::new()));
+    let mut table = TABLE.lock().expect("no holder panics");
+    if table.0 < Some(since) {
+        *table = (Some(Instant::now()), fs::read_to_string("/proc/net/tcp").expect("Linux's /proc"));
+    }
     let local = format!(":{port:04X}");
+    let rows = table.1.lines().filter(|line| line.contains(&local)).map(|it| it.split_whitespace().collect::<Vec<_>>());
     rows.filter(|row| row[1].ends_with(&local)).map(|row| format!("socket:[{}]", row[9]).into()).collect()
 }

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 pub use check::{Breach, Promise};
 pub use plan::Kind;
+pub use rig::interrupt;
 pub use traffic::Traffic;
 pub use trial::run;
 

@@ -1,8 +1,11 @@
 use std::process::ExitCode;
+use std::thread;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use quoron_faults::{Kind, Settings};
+use quoron_tests::block_on;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Short, as many faults must outlast it.
 const LEASE: Duration = Duration::from_secs(2);
@@ -27,6 +30,10 @@ fn main() -> ExitCode {
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     let kinds = if only.is_empty() { Kind::value_variants().to_vec() } else { only };
     eprintln!("{faults} faults with seed {seed}");
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let mut signal = block_on(async { signal(kind) }).expect("a signal handler");
+        thread::spawn(move || block_on(signal.recv()).map(|()| quoron_faults::interrupt()));
+    }
     match quoron_faults::run(&Settings { seed, faults, kinds, lease: LEASE, awaits_traffic: false }) {
         Ok(report) => {
             println!("{report}");

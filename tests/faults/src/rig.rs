@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -18,6 +19,13 @@ pub const SERVERS: Range<usize> = 0..4;
 pub const AGENTS: Range<usize> = 4..7;
 const FOUNDERS: Range<usize> = 0..3;
 const TICK: Duration = Duration::from_millis(15);
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Makes the trial fail soon, and end its processes.
+pub fn interrupt() {
+    IS_INTERRUPTED.store(true, Ordering::Relaxed);
+}
 
 #[derive(PartialEq)]
 pub enum Trouble {
@@ -146,6 +154,7 @@ impl Rig {
 
     /// Brings everything in line with the troubles.
     pub fn enforce(&mut self) -> Result<()> {
+        ensure!(!IS_INTERRUPTED.load(Ordering::Relaxed), "interrupted");
         for (index, disk) in self.disks.iter().enumerate() {
             let delays = self.troubles.iter().filter_map(|(trouble, _)| match trouble {
                 Trouble::SlowDisk(slow, delay) if *slow == index => Some(*delay),
