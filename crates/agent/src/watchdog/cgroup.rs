@@ -66,7 +66,8 @@ fn remove_abandoned(parent: &Path) {
 impl Cgroup {
     pub fn create_child(&self, name: impl AsRef<Path>) -> Option<Self> {
         let path = self.path.join(name);
-        fs::create_dir(&path).ok().map(|()| Self { path })
+        // This also brings back a root that another watchdog removed in the moment in which it replaced an older one.
+        fs::create_dir_all(&path).ok().map(|()| Self { path })
     }
 
     /// Moves this process to the parent cgroup.
