@@ -15,7 +15,7 @@ mod workloads;
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -25,6 +25,8 @@ use figures::Figures;
 use workloads::{Scale, WORKLOADS};
 
 const DEFAULT_ROUNDS: u32 = 3;
+/// For any one thing, such as a restart with a million tasks.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Measures three Quoron servers beside their peers. It fails if a check does, not if a goal is missed.
 #[derive(Parser)]
@@ -64,6 +66,7 @@ enum Other {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    quoron_tests::be_patient(PATIENCE);
     match &arguments.other {
         None => measure(arguments),
         Some(Other::Soak { minutes }) => soak::run(*minutes),

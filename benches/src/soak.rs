@@ -25,6 +25,7 @@ const VICTIMS: [&str; 2] = ["b", "c"];
 const HAND_OVER: u32 = 30;
 const KILL: u32 = 40;
 const SAMPLE_GAP: usize = 2;
+const LEAST_SHARE_RUN: f64 = 0.9;
 /// The journals and the events take a third of this to fill.
 const SHORTEST_JUDGED_MINUTES: u32 = 24;
 
@@ -59,7 +60,7 @@ pub fn run(minutes: u32) -> Result<()> {
     let mut terms = Terms { last: cluster.status().term, ..Terms::default() };
     terms.transfer(&cluster, SURVIVOR)?;
     let ticking = Ticking::plan(TASKS, minutes * 60);
-    let sql = "INSERT INTO starts VALUES ({{task}}, {{scheduled_time}})".to_owned();
+    let sql = "PRAGMA synchronous = OFF; INSERT INTO starts VALUES ({{task}}, {{scheduled_time}})".to_owned();
     ticking.schedule(&cluster, &Task { steps: vec![Step { sql, ..Step::default() }], ..Task::default() })?;
 
     println!("Each minute's highest {} of {}:", KINDS.join(" / "), HOLDERS.join(", "));
@@ -91,7 +92,10 @@ pub fn run(minutes: u32) -> Result<()> {
         "{} kills and {} transfers took {} terms, and there was no other.",
         terms.kills, terms.transfers, terms.caused
     );
-    let failures = judge(&samples, minutes >= SHORTEST_JUDGED_MINUTES);
+    let mut failures = judge(&samples, minutes >= SHORTEST_JUDGED_MINUTES);
+    if (succeeded as f64) < LEAST_SHARE_RUN * (succeeded + dropped) as f64 {
+        failures.push("too few fires ran to show anything: is the machine busy?".to_owned());
+    }
     ensure!(failures.is_empty(), "{}", failures.join("; "));
     Ok(())
 }

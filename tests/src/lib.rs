@@ -41,4 +41,4 @@ pub use postgres::PostgresServer;
 pub use process::{OwnedChild, Process, is_alive};
 pub use relay::Relay;
 pub use sandbox::Sandbox;
-pub use wait::{PATIENCE, block_on, wait_for, wait_for_some};
+pub use wait::{PATIENCE, be_patient, block_on, wait_for, wait_for_some};

@@ -1,6 +1,6 @@
 //! Waiting for conditions and futures.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
@@ -12,6 +12,13 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
+static LONGER_PATIENCE: OnceLock<Duration> = OnceLock::new();
+
+/// Replaces [`PATIENCE`] in all waits of this process, for loads far larger than a test's. The first call counts.
+pub fn be_patient(patience: Duration) {
+    LONGER_PATIENCE.get_or_init(|| patience);
+}
+
 /// Polls until the condition holds. `what` completes "gave up waiting for".
 #[track_caller]
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
@@ -21,7 +28,7 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
 /// Polls until there is a value.
 #[track_caller]
 pub fn wait_for_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + *LONGER_PATIENCE.get().unwrap_or(&PATIENCE);
     let mut pause = FIRST_PAUSE;
     loop {
         if let Some(value) = probe() {

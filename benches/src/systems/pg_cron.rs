@@ -85,12 +85,9 @@ impl PgCron {
     }
 
     fn wait_for_successes(&self, count: u32) {
-        // In two halves, as on a slow disk the whole can outlast one wait.
-        for count in [count / 2, count] {
-            wait_for("pg_cron's jobs to succeed", || {
-                self.postgres.count("cron.job_run_details WHERE status = 'succeeded'").is_ok_and(|found| found >= count)
-            });
-        }
+        wait_for("pg_cron's jobs to succeed", || {
+            self.postgres.count("cron.job_run_details WHERE status = 'succeeded'").is_ok_and(|found| found >= count)
+        });
     }
 }
 

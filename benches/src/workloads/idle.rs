@@ -21,7 +21,7 @@ const FILLED: [Metric; 2] =
     [memory("memory (PSS) of all, with tasks", 120.0), processor("busiest process, with tasks")];
 const CLIENTS: usize = 64;
 /// Lets the servers finish writing what they were given.
-const REST: Duration = Duration::from_secs(1);
+const REST: Duration = Duration::from_secs(5);
 const WINDOW: Duration = Duration::from_millis(1500);
 
 const fn memory(title: &'static str, goal: f64) -> Metric {

@@ -1,7 +1,5 @@
 //! Each RPC of the API, with its request as JSON.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use chrono::Utc;
 use prost_reflect::{DynamicMessage, MethodDescriptor};
@@ -17,6 +15,7 @@ use tonic_prost::ProstCodec;
 
 use super::Kind::{self, One, Other, Page};
 use super::{Stage, bulk};
+use crate::PATIENCE;
 
 /// A pass leaves the tasks as it found them. A title begins with the RPC's name.
 const CALLS: &[(&str, Kind, &str)] = &[
@@ -77,8 +76,6 @@ const CALLS: &[(&str, Kind, &str)] = &[
 ];
 
 const EXCLUDED: [(&str, &str); 1] = [("Serve", "it never ends; W7 measures it")];
-/// Of a call that has a million tasks to change.
-const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn check_coverage() -> Result<()> {
     let titles = CALLS.iter().map(|(title, ..)| *title).chain(bulk::CALLS).chain(EXCLUDED.map(|(name, _)| name));

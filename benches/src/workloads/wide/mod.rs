@@ -85,6 +85,7 @@ pub fn round(scale: Scale, figures: &mut Figures) -> Result<()> {
     let sizes = [100, 10_000].into_iter().filter(|&size| size < largest).chain([largest]);
     let stages = sizes.map(|tasks| (format!("{tasks} tasks"), tasks, SHORT_JOURNAL));
     for (column, tasks, records) in stages.chain([(format!("{long_journal} runs"), 100, long_journal)]) {
+        eprintln!("wide: {column}");
         let cluster = Cluster::builder(SERVERS).env("QUORON_SCHEDULER_CONCURRENT", "1024").start();
         let (caller, probes) = (Caller::new(&cluster)?, Probes::start(&cluster)?);
         let outcome = Stage { cluster, caller, probes, column: column.clone(), figures }.measure(tasks, records);
