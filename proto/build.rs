@@ -28,7 +28,9 @@ fn compile(folder: &str) -> Result<protox::Compiler, Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=quoron");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("api.bin"), compile("quoron/v1")?.encode_file_descriptor_set())?;
+    let mut api = compile("quoron/v1")?;
+    fs::write(out.join("api.bin"), api.encode_file_descriptor_set())?;
+    fs::write(out.join("api-bare.bin"), api.include_source_info(false).encode_file_descriptor_set())?;
 
     let mut config = prost_build::Config::new();
     // Ordered maps make equal messages encode to equal bytes.

@@ -15,9 +15,6 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::Error;
 use crate::node::{Node, RETRY_PAUSE};
 
-/// A dying process may close its port a moment after its connections.
-const PROBES: usize = 3;
-
 /// Lives as long as a leader's call with entries or heartbeats.
 pub struct LeaderCall(pub Arc<Node>);
 
@@ -56,12 +53,14 @@ pub async fn keep(node: &Node) -> Result<Infallible, Error> {
     }
 }
 
+/// A dying process may close its port some time after its connections.
 async fn refuses(node: &Node, address: &str) -> bool {
-    for _ in 0..PROBES {
-        match timeout(node.config.heartbeat, TcpStream::connect(address)).await {
-            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => return true,
-            _ => sleep(RETRY_PAUSE).await,
+    let probing = async {
+        let mut pause = RETRY_PAUSE;
+        while !TcpStream::connect(address).await.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+            sleep(pause).await;
+            pause *= 2;
         }
-    }
-    false
+    };
+    timeout(node.config.election_timeout, probing).await.is_ok()
 }

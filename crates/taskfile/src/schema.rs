@@ -81,10 +81,7 @@ fn single(field: &FieldDescriptor, definitions: &mut BTreeMap<String, Value>) ->
 }
 
 fn comment(field: &FieldDescriptor) -> String {
-    let file = field.parent_file();
-    let mut places = file.file_descriptor_proto().source_code_info.iter().flat_map(|source| &source.location);
-    let text =
-        places.find(|place| place.path == field.path()).map(|place| place.leading_comments()).unwrap_or_default();
+    let text = quoron_proto::reflect::comment(field).unwrap_or_default();
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

@@ -30,6 +30,22 @@ fn killing_the_leader_moves_its_steps_and_leaves_the_others_alone() {
 }
 
 #[test]
+fn a_dead_leader_is_replaced_without_an_election_timeout() {
+    let mut cluster = servers_without_agents(3).start();
+    cluster.cli(&["cluster", "transfer", "a"]).success();
+    for name in ["b", "c"] {
+        let server = cluster.server_mut(name);
+        server.terminate();
+        server.command().env("QUORON_RAFT_ELECTION_TIMEOUT", "60s");
+        server.start();
+    }
+    cluster.wait_until_healthy();
+    cluster.cli(&["cluster", "transfer", "a"]).success();
+    cluster.server_mut("a").kill();
+    assert_ne!(cluster.leader(), "a");
+}
+
+#[test]
 fn a_frozen_leader_loses_its_steps_and_changes_nothing_when_it_wakes() {
     lose_the_leader(
         servers(3),

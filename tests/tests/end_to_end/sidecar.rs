@@ -285,17 +285,21 @@ fn registrations_that_cannot_be_served_are_refused() {
 }
 
 #[test]
-fn a_server_raises_its_limit_on_open_files_and_steps_keep_theirs() {
+fn a_server_raises_its_limit_on_open_files_and_steps_keep_theirs_and_huge_pages() {
     let (sandbox, port) = (Sandbox::default(), Port::reserve());
     let (address, mut command) = (port.address().to_string(), Command::new("bash"));
     command.args(["-c", r#"ulimit -Sn 200 && exec "$@""#, "bash"]).arg(default_binary()).env_clear();
     command.args(["serve", "--listen", &address, "--data-dir", "data", "--tasks", "tasks.yaml"]);
     command.current_dir(sandbox.path(""));
-    sandbox.write("tasks.yaml", "tasks: [{name: limit, schedule: '@every 1s', steps: [{shell: ulimit -Sn >> limit}]}]");
+    let script = "echo $(ulimit -Sn) $(grep THP_enabled /proc/self/status) >> limit";
+    sandbox.write(
+        "tasks.yaml",
+        &format!("tasks: [{{name: limit, schedule: '@every 1s', steps: [{{shell: '{script}'}}]}}]"),
+    );
     let mut server = sandbox.process("server", command);
     server.spawn();
     wait_for("the step", || !sandbox.read("limit").is_empty());
-    assert!(sandbox.read("limit").starts_with("200\n"));
+    assert!(sandbox.read("limit").starts_with("200 THP_enabled: 1\n"));
     let limits = std::fs::read_to_string(format!("/proc/{}/limits", server.pid())).unwrap();
     let line = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
     assert_eq!(line.split_whitespace().next(), line.split_whitespace().nth(1));

@@ -168,7 +168,7 @@ impl Executor {
     /// Base64 of a user and a password together matches no spelling of either.
     async fn basic_credentials(&self, job: &Job<'_>) -> Option<String> {
         let (Kind::Http(request), secrets) = self.offer.admit(job.step()?).ok()? else { return None };
-        self.http.basic_credentials(request, &job.values(&secrets)).await
+        Box::pin(self.http.basic_credentials(request, &job.values(&secrets))).await
     }
 
     async fn perform(&self, job: &Job<'_>, step: &Step, guard: &mut Guard, output: &mut Output<'_>) -> StepResult {
@@ -177,11 +177,12 @@ impl Executor {
             Err(refusal) => return failed(refusal),
         };
         let execution = Execution { job, step, secrets: &secrets, guard, output };
+        // Boxed, or every attempt would have the size of the largest kind.
         match kind {
-            _ if job.assignment.cleanup => self.clean_up(execution).await,
-            Kind::Shell | Kind::Exec => self.run_process(execution).await,
-            Kind::Sql => sql::execute(&self.datasources, execution).await,
-            Kind::Http(request) => http::execute(&self.http, request, execution).await,
+            _ if job.assignment.cleanup => Box::pin(self.clean_up(execution)).await,
+            Kind::Shell | Kind::Exec => Box::pin(self.run_process(execution)).await,
+            Kind::Sql => Box::pin(sql::execute(&self.datasources, execution)).await,
+            Kind::Http(request) => Box::pin(http::execute(&self.http, request, execution)).await,
             Kind::Handler => self.calls.execute(execution).await,
         }
     }

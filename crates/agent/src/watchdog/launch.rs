@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use nix::sys::prctl::set_thp_disable;
 use nix::unistd::{Gid, setgid, setgroups, setuid};
 use rustix::process::Pid;
 
@@ -16,7 +17,10 @@ use super::wire::Launch;
 /// Returns the process, and one pipe with its output and errors in the order in which it wrote them.
 pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), String> {
     let name = launch.arguments.first().map_or("", String::as_str);
+    // Our allocator turns huge pages off for the whole process, and a step would inherit that.
+    let _ = set_thp_disable(false);
     let started = find_program(name, launch).and_then(|program| start(&program, name, launch));
+    let _ = set_thp_disable(true);
     started.map_err(|error| explain(&error, name, launch))
 }
 

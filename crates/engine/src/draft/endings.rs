@@ -1,5 +1,7 @@
 //! How a run leaves the live state.
 
+use std::sync::Arc;
+
 use prost::Message;
 use quoron_proto::internal::{Ending, LiveRun};
 use quoron_proto::v1::{Run, RunState, Task};
@@ -78,8 +80,7 @@ impl Draft {
 
     /// Removes a live run, and the old revision of its task if no other run needs that.
     pub(super) fn take_run(&mut self, key: RunKey) -> LiveRun {
-        let run = LiveRun::clone(&self.state.runs[&key]);
-        self.put_run(key, None);
+        let run = Arc::unwrap_or_clone(self.put_run(key, None).expect("only a live run is taken"));
         self.edit_task_state(key.0, |state| state.live_runs -= 1);
         if self.state.revisions.contains_key(&(key.0, run.revision)) && !self.state.keeps_to(key.0, run.revision) {
             self.put_revision(key.0, run.revision, None);

@@ -113,10 +113,9 @@ impl Draft {
     }
 
     fn edit_task_state<T>(&mut self, id: TaskId, edit: impl FnOnce(&mut TaskState) -> T) -> T {
-        let mut state = self.state.task_state(id).clone();
-        let value = edit(&mut state);
-        self.put_task_state(id, Some(state));
-        value
+        self.dirty.insert(Key::TaskState(id));
+        self.touched.insert(id);
+        self.state.edit_task_state(id, edit)
     }
 
     pub(crate) fn edit_graph_state(&mut self, id: TaskId, edit: impl FnOnce(&mut GraphState)) {
@@ -140,17 +139,17 @@ impl Draft {
         replace(&mut self.state.revisions, (id, revision), definition);
     }
 
-    fn put_run(&mut self, key: RunKey, run: Option<LiveRun>) {
+    /// Returns the run that it replaces.
+    fn put_run(&mut self, key: RunKey, run: Option<LiveRun>) -> Option<Arc<LiveRun>> {
         self.dirty.insert(Key::Run(key));
         self.touched.insert(key.0);
-        self.state.set_run(key, run.map(Arc::new));
+        self.state.set_run(key, run.map(Arc::new))
     }
 
     pub(crate) fn edit_run<T>(&mut self, key: RunKey, edit: impl FnOnce(&mut LiveRun) -> T) -> T {
-        let mut run = LiveRun::clone(&self.state.runs[&key]);
-        let value = edit(&mut run);
-        self.put_run(key, Some(run));
-        value
+        self.dirty.insert(Key::Run(key));
+        self.touched.insert(key.0);
+        self.state.edit_run(key, edit)
     }
 
     pub(crate) fn put_agent(&mut self, name: &str, agent: Option<AgentRecord>) {

@@ -94,7 +94,10 @@ impl State {
         let change =
             |total: u64, amount: u64| if is_start { total.wrapping_add(amount) } else { total.wrapping_sub(amount) };
         let load = change(self.load(&attempt.agent).into(), 1) as u32;
-        replace(&mut self.loads, attempt.agent.clone(), (load > 0).then_some(load));
+        match self.loads.get_mut(&attempt.agent).filter(|_| load > 0) {
+            Some(known) => *known = load,
+            None => drop(replace(&mut self.loads, attempt.agent.clone(), (load > 0).then_some(load))),
+        }
         self.exempt = change(self.exempt, attempt.exempt.into());
         for (owner, claim) in [(attempt.agent.as_str(), &attempt.agent_claim), (CLUSTER, &attempt.pool_claim)] {
             if claim.is_empty() {

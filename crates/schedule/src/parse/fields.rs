@@ -12,6 +12,13 @@ use crate::days::Days;
 const ORDER: [Field; 7] =
     [Field::Second, Field::Minute, Field::Hour, Field::Day, Field::Month, Field::Weekday, Field::Year];
 
+#[derive(Clone, Copy)]
+enum Selection {
+    All,
+    Listed,
+    OnlySpecials,
+}
+
 pub(super) fn parse(expression: &str, name: &str) -> Result<Calendar, String> {
     let uppercase = expression.to_ascii_uppercase();
     let (texts, has_seconds) = split(&uppercase, expression)?;
@@ -19,9 +26,9 @@ pub(super) fn parse(expression: &str, name: &str) -> Result<Calendar, String> {
 
     let mut days = Days { either: day_fields::either_is_enough(day, weekday), ..Days::default() };
     let mut respelled = String::with_capacity(64);
-    let mut has_plain_items = [true; 7];
+    let mut selections = [Selection::All; 7];
     for (field, text) in ORDER.into_iter().zip(texts) {
-        has_plain_items[field as usize] = respell(text, field, name, &mut days, &mut respelled).map_err(|cause| {
+        selections[field as usize] = respell(text, field, name, &mut days, &mut respelled).map_err(|cause| {
             let note = if has_seconds { " (with more than five fields, the first is seconds)" } else { "" };
             format!("`{text}` in the field for {}{note}: {cause}", field.plural())
         })?;
@@ -29,18 +36,19 @@ pub(super) fn parse(expression: &str, name: &str) -> Result<Calendar, String> {
     day_fields::refuse_ambiguity(day, weekday, has_seconds)?;
 
     let sets = cron::Schedule::try_from(respelled).map_err(|cause| cause.to_string())?;
-    if has_plain_items[Field::Day as usize] {
-        days.of_month = mask(sets.days_of_month()) as u32;
-    }
-    if has_plain_items[Field::Weekday as usize] {
-        days.weekdays = (mask(sets.days_of_week()) >> 1) as u8;
-    }
+    let mask = |field: Field, values: &dyn Fn() -> u64| match selections[field as usize] {
+        Selection::All => ((1 << field.size()) - 1) << field.bounds().0,
+        Selection::Listed => values(),
+        Selection::OnlySpecials => 0,
+    };
+    days.of_month = mask(Field::Day, &|| bits(sets.days_of_month())) as u32;
+    days.weekdays = mask(Field::Weekday, &|| bits(sets.days_of_week()) >> 1) as u8;
     let calendar = Calendar {
-        seconds: mask(sets.seconds()),
-        minutes: mask(sets.minutes()),
-        hours: mask(sets.hours()) as u32,
+        seconds: mask(Field::Second, &|| bits(sets.seconds())),
+        minutes: mask(Field::Minute, &|| bits(sets.minutes())),
+        hours: mask(Field::Hour, &|| bits(sets.hours())) as u32,
         days,
-        months: mask(sets.months()) as u16,
+        months: mask(Field::Month, &|| bits(sets.months())) as u16,
         years: (year != "*").then(|| sets.years().iter().map(|year| year as u16).collect()),
         follows_wall_clock: minute.starts_with('*') || hour.starts_with('*'),
     };
@@ -87,11 +95,10 @@ fn looks_like_a_command(word: &str) -> bool {
 }
 
 /// Appends the field in the `cron` crate's spelling, after moving its specials into `days`.
-/// Returns whether anything but specials was there.
-fn respell(text: &str, field: Field, name: &str, days: &mut Days, output: &mut String) -> Result<bool, String> {
+fn respell(text: &str, field: Field, name: &str, days: &mut Days, output: &mut String) -> Result<Selection, String> {
     if text == "*" || (text == "?" && matches!(field, Field::Day | Field::Weekday)) {
         output.push_str("* ");
-        return Ok(true);
+        return Ok(Selection::All);
     }
     for item in text.split(',') {
         if item.is_empty() {
@@ -101,16 +108,15 @@ fn respell(text: &str, field: Field, name: &str, days: &mut Days, output: &mut S
             Span::parse(item, field, name)?.respell(field, output);
         }
     }
-    let has_plain_items = output.ends_with(',');
-    if has_plain_items {
-        output.pop();
-    } else {
-        output.push('*');
+    let selection = if output.ends_with(',') { Selection::Listed } else { Selection::OnlySpecials };
+    match selection {
+        Selection::Listed => drop(output.pop()),
+        _ => output.push('*'),
     }
     output.push(' ');
-    Ok(has_plain_items)
+    Ok(selection)
 }
 
-fn mask(values: &impl TimeUnitSpec) -> u64 {
+fn bits(values: &impl TimeUnitSpec) -> u64 {
     values.iter().fold(0, |mask, value| mask | 1 << value)
 }
