@@ -110,11 +110,19 @@ pub fn restart(cluster: &mut Cluster, names: &[String]) -> Result<Duration> {
     let start = Instant::now();
     let is_chosen = |server: &&mut Server| names.is_empty() || names.iter().any(|name| name == server.name());
     cluster.servers.iter_mut().filter(is_chosen).for_each(|server| server.begin_termination());
-    for server in cluster.servers.iter_mut().filter(is_chosen) {
+    let stop = |server: &mut Server| {
         let status = server.wait();
-        ensure!(status.success(), "{} ended with {status}", server.name());
-    }
+        ensure!(
+            status.success(),
+            "{} ended with {status}: {}",
+            server.name(),
+            server.log().lines().last().unwrap_or_default()
+        );
+        Ok(())
+    };
+    let stops: Vec<_> = cluster.servers.iter_mut().filter(is_chosen).map(stop).collect();
     cluster.start();
+    stops.into_iter().collect::<Result<()>>()?;
     // The leader may go by what it heard before the stop, so each server is asked too.
     for client in cluster.servers.iter().map(Server::client) {
         block_on(client.list_tasks(ListTasksRequest { page_size: 1, ..Default::default() }))?;
