@@ -1,4 +1,4 @@
-//! Stands between a server and the C library, for the calls with which the store, `raft-log` and sled write and sync.
+//! Stands between a server and the C library, for the calls with which the store and sled write and sync.
 
 #![allow(clippy::missing_safety_doc, reason = "each function has the contract of the one that it replaces")]
 
@@ -14,7 +14,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, io, mem, ptr, thread};
 
-use ledger::{DELAY_NANOSECONDS, FOLDER_VARIABLE, IS_FULL, Ledger, SWITCHES_BYTES, unless_missing};
+use ledger::{DELAY_NANOSECONDS, FOLDER_VARIABLE, IS_FULL, Ledger, SWITCHES_BYTES, Synced, unless_missing};
 
 const ENOSPC: c_int = 28;
 const PROT_READ: c_int = 1;
@@ -107,12 +107,14 @@ fn is_seekable(descriptor: c_int) -> bool {
     lseek64(descriptor, 0, SEEK_CUR) >= 0
 }
 
-/// The old bytes are not kept, so all from the first changed one on counts as unsynced.
+/// All from the first changed byte on counts as unsynced, and as zeros before. That is exact for the Raft log, which
+/// writes into space that it has zeroed, and harsher than a real disk for sled.
 fn change_from<T>(descriptor: c_int, offset: i64, real: impl FnOnce() -> T) -> T {
     if let Some(opened) = Opened::of(descriptor) {
         opened.note(|ledger, path| {
             let (file, offset) = (fs::metadata(path)?, offset.cast_unsigned());
-            if offset < ledger.synced_length(&file) { ledger.set_synced_length(&file, offset) } else { Ok(()) }
+            let synced = ledger.synced(&file);
+            if offset < synced.intact { ledger.set_synced(&file, Synced { intact: offset, ..synced }) } else { Ok(()) }
         });
     }
     real()

@@ -17,6 +17,13 @@ pub const DELAY_NANOSECONDS: usize = 0;
 pub const IS_FULL: usize = 1;
 pub const SWITCHES_BYTES: usize = 2 * size_of::<u64>();
 
+/// A file at its last sync.
+pub struct Synced {
+    /// How many bytes at its start have not been changed since.
+    pub intact: u64,
+    pub length: u64,
+}
+
 pub struct Ledger {
     pub data: PathBuf,
     /// Beside the data folder, because hard links cannot leave a file system.
@@ -36,7 +43,7 @@ impl Ledger {
         self.root.join("synced")
     }
 
-    /// For a file, a file that holds its synced length. For a folder, a folder with hard links to its synced files.
+    /// For a file, a file that holds its [`Synced`]. For a folder, a folder with hard links to its synced files.
     pub fn record(&self, of: &Metadata) -> PathBuf {
         // Inode numbers are used again.
         let born = of.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
@@ -44,14 +51,17 @@ impl Ledger {
         self.records().join(format!("{kind}-{}-{}", of.ino(), born.as_nanos()))
     }
 
-    pub fn synced_length(&self, file: &Metadata) -> u64 {
-        fs::read(self.record(file)).ok().and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_ne_bytes)
+    pub fn synced(&self, file: &Metadata) -> Synced {
+        match fs::read(self.record(file)).unwrap_or_default().as_chunks() {
+            (&[intact, length], _) => Synced { intact: u64::from_ne_bytes(intact), length: u64::from_ne_bytes(length) },
+            _ => Synced { intact: 0, length: 0 },
+        }
     }
 
-    pub fn set_synced_length(&self, file: &Metadata, length: u64) -> io::Result<()> {
-        // In place, so that a kill leaves the old length or the new one.
+    pub fn set_synced(&self, file: &Metadata, Synced { intact, length }: Synced) -> io::Result<()> {
+        // In place, so that a kill leaves the old record or the new one.
         let record = File::options().write(true).create(true).truncate(false).open(self.record(file))?;
-        record.write_all_at(&length.to_ne_bytes(), 0)
+        record.write_all_at([intact, length].map(u64::to_ne_bytes).as_flattened(), 0)
     }
 
     pub fn note_sync(&self, path: &Path) -> io::Result<()> {
@@ -59,7 +69,7 @@ impl Ledger {
         if metadata.is_dir() {
             self.mirror(path, &self.record(&metadata))
         } else {
-            self.set_synced_length(&metadata, metadata.len())
+            self.set_synced(&metadata, Synced { intact: metadata.len(), length: metadata.len() })
         }
     }
 

@@ -24,6 +24,7 @@ use fastrand::Rng;
 use ledger::{DELAY_NANOSECONDS, FOLDER_VARIABLE, IS_FULL, Ledger, SWITCHES_BYTES, files_in, unless_missing};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpreload.so"));
+const SECTOR_BYTES: u64 = 512;
 const LIBRARY_NAME: &str = "preload.so";
 
 /// Keeps its files in `<data folder>.disk` until it is dropped. Like the rest of the harness, it panics on failure.
@@ -76,7 +77,7 @@ impl Disk {
 
     /// Call it after the process has ended. Each file keeps its synced bytes and then, by chance, none, some or all of
     /// the others, and perhaps zeros in place of the rest. Mostly, each folder also gets back the files that it had at
-    /// its last sync. Folders themselves stay, and data never outlives a gap before it.
+    /// its last sync. Folders themselves stay. Bytes that were written over become zeros, sector by sector.
     ///
     /// What is left counts as synced.
     pub fn cut_power(&self, seed: u64) -> Loss {
@@ -123,24 +124,35 @@ impl Disk {
         Ok(loss)
     }
 
+    /// Returns how many written bytes were lost.
     fn tear(&self, path: &Path, random: &mut Rng) -> io::Result<u64> {
-        let metadata = fs::metadata(path)?;
-        let (synced, length) = (self.ledger.synced_length(&metadata), metadata.len());
-        if synced >= length {
-            return Ok(0);
-        }
+        let file = File::options().read(true).write(true).open(path)?;
+        let metadata = file.metadata()?;
+        let synced = self.ledger.synced(&metadata);
+        let mut tail = vec![0; metadata.len().saturating_sub(synced.intact) as usize];
+        file.read_exact_at(&mut tail, synced.intact)?;
+        let written = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte != 0).count() as u64;
+        let (before, Some(last)) = (written(&tail), tail.iter().rposition(|&byte| byte != 0)) else { return Ok(0) };
         let kept = match random.u8(..8) {
-            0 => length,
-            1..4 => random.u64(synced..length),
-            _ => synced,
+            0 | 1 => tail.len(),
+            2..5 => random.usize(..=last),
+            _ => 0,
         };
-        let file = File::options().write(true).open(path)?;
-        file.set_len(kept)?;
-        if random.u8(..4) == 0 {
-            // The new length reached the disk before the data.
-            file.set_len(length)?;
+        tail[kept..].fill(0);
+        // Where the file already had its space, sectors reach the disk in any order.
+        if random.bool() {
+            let end = synced.length.min(metadata.len());
+            for sector in (synced.intact / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES)).filter(|_| random.bool()) {
+                let place = |sector: u64| ((sector * SECTOR_BYTES).min(end).saturating_sub(synced.intact)) as usize;
+                tail[place(sector)..place(sector + 1)].fill(0);
+            }
         }
-        Ok(length - kept)
+        file.write_all_at(&tail, synced.intact)?;
+        // Otherwise the new length reached the disk before the data.
+        if random.u8(..4) > 0 {
+            file.set_len(synced.length.clamp(synced.intact + kept as u64, metadata.len()))?;
+        }
+        Ok(before - written(&tail))
     }
 }
 

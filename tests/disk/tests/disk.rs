@@ -76,6 +76,20 @@ fn synced_bytes_stay_and_others_are_dropped_or_torn() {
 }
 
 #[test]
+fn bytes_written_into_zeroed_space_are_lost_by_sector() {
+    let left = outcomes("log", |machine| {
+        machine.write("log", &format!("synced{}", "\0".repeat(2042)));
+        machine.run(&["sync", "log", "."]);
+        // It changes the file through `ftruncate64`, as the log does through `pwrite64`.
+        machine.run(&["perl", "-e", r#"open(F, "+<", "log"); truncate(F, 6) or die"#]);
+        machine.write("log", &format!("synced{}{}", "x".repeat(1530), "\0".repeat(512)));
+    });
+    let left: Vec<_> = left.into_iter().map(Option::unwrap).collect();
+    assert!(left.iter().all(|text| text.starts_with("synced") && text.len() == 2048));
+    assert!(left.iter().any(|text| !text.contains('x')) && left.iter().any(|text| text.contains("\0x")));
+}
+
+#[test]
 fn a_name_lasts_only_once_its_folder_is_synced() {
     let create = |machine: &Machine| {
         machine.write("new", "new");
