@@ -8,7 +8,7 @@ use std::path::Path;
 
 use quoron_proto::internal::StoreSeal;
 
-use crate::error::invalid;
+use crate::error::{if_present, invalid};
 use crate::frame;
 
 const FILE_NAME: &str = "seal";
@@ -46,8 +46,11 @@ fn sync_and_sum(path: &Path) -> io::Result<u32> {
         let mut names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
         names.sort();
         for name in names {
-            sum.update(name.as_encoded_bytes());
-            sum.update(&sync_and_sum(&path.join(name))?.to_be_bytes());
+            // sled's threads may still be removing a file that it no longer needs.
+            if let Some(part) = if_present(sync_and_sum(&path.join(&name)))? {
+                sum.update(name.as_encoded_bytes());
+                sum.update(&part.to_be_bytes());
+            }
         }
     } else {
         let mut input = BufReader::with_capacity(READ_BUFFER_BYTES, file);
