@@ -14,6 +14,8 @@ use crate::refusal::quoted;
 use crate::state::{Live, RunKey, State};
 use crate::time::{Micros, span};
 
+const NEWER_LINK: &str = "the agent has opened a newer link";
+
 /// What the log does not hold, so that an idle agent costs no writes.
 pub(super) struct Presences {
     pub by_name: BTreeMap<String, Presence>,
@@ -24,6 +26,8 @@ pub(super) struct Presences {
 
 pub(super) struct Presence {
     pub link: Option<LinkId>,
+    /// The link of its latest hello, open or not.
+    pub newest_link: LinkId,
     /// Whether it has been granted a lease over this link.
     pub leased: bool,
     /// When its lease ends, on the monotonic clock. `None` once it has.
@@ -35,7 +39,7 @@ impl Presences {
     pub fn new(state: &State, now: Micros) -> Self {
         let presence = |agent: &AgentRecord| {
             let expiry = agent.profile.as_ref().filter(|_| !agent.silent).map(|profile| now + span(profile.lease));
-            Presence { link: None, leased: false, expiry }
+            Presence { link: None, newest_link: 0, leased: false, expiry }
         };
         let by_name = state.agents.iter().map(|(name, agent)| (name.clone(), presence(agent))).collect();
         Self { by_name, by_link: BTreeMap::new(), last_look: None }
@@ -104,17 +108,19 @@ impl Engine {
         if !self.state().agents.contains_key(&profile.name) {
             self.forget_silent_agents();
         }
-        if let Some(message) = self.objection(&profile) {
+        if let Some(message) = self.objection(link, &profile) {
             return self.send(link, Message::Rejection(Rejection { message }));
         }
         let name = profile.name.clone();
         self.hang_up(link);
         if let Some(old) = self.agents.link(&name) {
             self.hang_up(old);
-            self.send(old, Message::Rejection(Rejection { message: "the agent has opened a newer link".to_owned() }));
+            self.send(old, Message::Rejection(Rejection { message: NEWER_LINK.to_owned() }));
         }
         let expiry = Some(self.now.monotonic + span(profile.lease));
-        self.agents.by_name.insert(name.clone(), Presence { link: Some(link), leased: false, expiry });
+        self.agents
+            .by_name
+            .insert(name.clone(), Presence { link: Some(link), newest_link: link, leased: false, expiry });
         self.agents.by_link.insert(link, name.clone());
 
         // The old session's record is still in place, and tells whether it was stopped on purpose.
@@ -129,9 +135,13 @@ impl Engine {
         self.reconcile(link, &profile, hello.fences.into_iter().collect(), !old.retiring);
     }
 
-    fn objection(&self, profile: &Profile) -> Option<String> {
+    fn objection(&self, link: LinkId, profile: &Profile) -> Option<String> {
         if profile.name.is_empty() || profile.instance.is_empty() || span(profile.lease) == 0 {
             return Some("a hello needs a name, an instance and a lease".to_owned());
+        }
+        // A hello that was overtaken knows nothing of the steps that have begun since, and would have them handed on.
+        if self.agents.by_name.get(&profile.name).is_some_and(|presence| presence.newest_link > link) {
+            return Some(NEWER_LINK.to_owned());
         }
         let Some(known) = self.state().agents.get(&profile.name) else {
             return (self.state().agents.len() >= MAX_AGENTS).then(|| format!("the limit is {MAX_AGENTS} agents"));
@@ -178,15 +188,21 @@ impl Engine {
         self.draft.dismiss_agent(name);
     }
 
-    /// Agents with ever new names, as containers have, must not fill the list.
+    /// Agents with ever new names, as containers have, must not fill the list. A drain outlasts any
+    /// absence, unless there is no other room.
     fn forget_silent_agents(&mut self) {
         // Looking costs all agents, so a crowd that arrives together pays for it once.
         if self.agents.last_look.replace(self.now.monotonic) == Some(self.now.monotonic) {
             return;
         }
+        let is_full = self.state().agents.len() >= MAX_AGENTS;
         for (name, agent) in self.state().agents.clone() {
             let is_old = agent.silent && self.now.wall - agent.silent_micros > SILENT_AGENT_LIFETIME;
-            if is_old && self.state().load(&name) == 0 && self.agents.link(&name).is_none() {
+            if is_old
+                && (is_full || !agent.drained)
+                && self.state().load(&name) == 0
+                && self.agents.link(&name).is_none()
+            {
                 self.agents.by_name.remove(&name);
                 self.draft.put_agent(&name, None);
             }

@@ -21,6 +21,10 @@ impl Alarms {
         }
     }
 
+    pub fn hasten(&mut self, id: u64, time: Micros) {
+        self.set(id, Some(self.times.get(&id).map_or(time, |old| time.min(*old))));
+    }
+
     pub fn first(&self) -> Option<Micros> {
         self.order.first().map(|(time, _)| *time)
     }

@@ -7,7 +7,7 @@ use quoron_proto::agent::Profile;
 use super::queue::Stage;
 use super::reservations::{Reservation, holders};
 use super::{Engine, LinkId};
-use crate::state::{CLUSTER, Needs, working};
+use crate::state::{CLUSTER, Live, Needs, working};
 use crate::time::{Micros, SECOND};
 
 /// How long a new cluster waits for a second server's agent. Without that, its first runs would be
@@ -33,6 +33,12 @@ impl Engine {
             && tries < MAX_PASSED
         {
             let (key, claim) = (rank.run, &needs.claim);
+            // The clock has stepped back since the fire was taken, or an earlier leader's was ahead.
+            if rank.scheduled > self.now.wall && self.state().runs[&key].is_waiting_fire() {
+                self.wakeups.hasten(key.0, rank.scheduled);
+                self.queue.set(key.0, None);
+                continue;
+            }
             let end = self.state().task_state(key.0).learned.map(|usage| self.now.wall + usage.length_micros);
             let may_pass = |agent: &Profile| reservations.values().all(|held| held.lets_pass(&agent.name, claim, end));
             if let Some((agent, link)) = self.choose_agent(&needs, may_pass) {

@@ -17,7 +17,9 @@ impl Engine {
             self.attempts_of_instance(name).into_iter().for_each(|key| self.set_known(key));
         }
         let expiry = agent.profile.as_ref().map(|profile| self.now.monotonic + span(profile.lease));
-        self.agents.by_name.insert(name.to_owned(), Presence { link: Some(link), leased: true, expiry });
+        self.agents
+            .by_name
+            .insert(name.to_owned(), Presence { link: Some(link), newest_link: link, leased: true, expiry });
         self.send(link, Message::Grant(Grant { sequence }));
     }
 

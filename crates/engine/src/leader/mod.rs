@@ -27,7 +27,7 @@ use crate::draft::Draft;
 use crate::state::{State, TaskId};
 use crate::time::{Micros, Now};
 
-/// Names one connection of an agent.
+/// Names one connection of an agent. A link that is opened later has a greater id.
 pub type LinkId = u64;
 
 /// A message for an agent. After a rejection, the link is closed.

@@ -50,7 +50,10 @@ impl Engine {
 
     pub(super) fn notice_outage(&mut self) {
         self.draft.undo_false_leap();
-        if self.state().due.get_min().is_some_and(|(due, _)| self.now.wall - due > LEAP) {
+        // With no fire stored, only the last write can show that time was skipped.
+        let last_write = Some(self.state().meta.clock_micros).filter(|time| *time != 0);
+        let awaited = self.state().due.get_min().map(|(due, _)| *due).or(last_write);
+        if awaited.is_some_and(|time| self.now.wall - time > LEAP) {
             self.draft.note_leap(self.state().meta.clock_micros);
         }
     }

@@ -1,5 +1,5 @@
 use quoron_proto::agent::attach_request::Message as Said;
-use quoron_proto::agent::{Goodbye, Profile, Retire};
+use quoron_proto::agent::{Goodbye, Hello, Profile, Retire};
 use quoron_proto::v1::{RunState, StepState};
 
 use crate::world::{World, profile};
@@ -148,4 +148,29 @@ fn a_new_cluster_does_not_bind_runs_to_the_first_agent_that_attaches() {
     world.run("a");
     world.add_agent(brief("two"));
     assert!(!world.starts[0].assignment.bound);
+}
+
+/// It was sent on the first link of all, before the agent had any work.
+fn hear_overtaken_hello(world: &mut World, profile: Profile) {
+    world.engine.hear(0, Said::Hello(Box::new(Hello { profile: Some(profile), ..Hello::default() })));
+    world.settle();
+}
+
+#[test]
+fn a_late_hello_of_an_earlier_process_takes_no_run_from_its_successor() {
+    let mut world = in_second_step(&["one", "two"]);
+    hear_overtaken_hello(&mut world, Profile { session: "one-0".into(), ..brief("one") });
+    world.pass("5m");
+    assert_eq!(world.started(), ["00:00 a.1.1 on one", "00:01 a.1.2 on one", "00:02 a.1.3 on one"]);
+}
+
+#[test]
+fn a_late_hello_does_not_prove_that_a_cancelled_run_never_began() {
+    let mut world = in_second_step(&["one", "two"]);
+    world.disconnect("one");
+    world.cancel("a", 1, false).unwrap();
+    hear_overtaken_hello(&mut world, brief("one"));
+    assert_eq!(world.get_run("a", 1).state(), RunState::Running);
+    world.connect("one");
+    assert_eq!(world.get_run("a", 1).state(), RunState::Cancelled);
 }

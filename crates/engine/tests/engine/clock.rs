@@ -1,7 +1,7 @@
 use quoron_engine::time::micros;
 use quoron_proto::internal::TaskState;
 
-use crate::world::{World, span, time};
+use crate::world::{World, profile, span, time};
 
 const HOURLY: &str = "- {name: a, schedule: '@hourly', steps: [shell: ok]}";
 
@@ -70,4 +70,25 @@ fn stored_fires_follow_new_zone_data() {
     world.term.zone_data_version = "2099a".into();
     world.fail_over("1s");
     assert_eq!(world.status("a").next_fire_time, right);
+}
+
+#[test]
+fn a_waiting_fire_does_not_start_early_by_a_clock_that_has_stepped_back() {
+    let mut world = World::without_agents();
+    world.apply(HOURLY);
+    world.pass("61m");
+    world.set_clock("2027-01-04T00:57:00Z");
+    world.add_agent(profile("one"));
+    world.pass("10m");
+    assert_eq!(world.started(), ["01:00 a.1.1 on one"]);
+}
+
+#[test]
+fn a_new_leaders_false_leap_is_undone_though_no_fire_was_stored() {
+    let mut world = World::new(HOURLY);
+    world.set_active("a", false);
+    world.fail_over("10years");
+    world.set_active("a", true);
+    world.set_clock("2027-01-04T00:10:00Z");
+    assert_eq!(micros(world.status("a").next_fire_time), time("2027-01-04T01:00:00Z"));
 }

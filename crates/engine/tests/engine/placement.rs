@@ -147,3 +147,17 @@ fn a_run_that_a_dedicated_agent_will_not_take_does_not_block_its_fires() {
     world.pass("121m");
     assert_eq!(world.started(), ["01:00 own.2.1 on vault", "02:00 own.3.1 on vault"]);
 }
+
+#[test]
+fn a_drained_agent_is_still_drained_after_days_away() {
+    let mut world = World::without_agents();
+    world.add_agent(brief("one"));
+    world.apply("- {name: a, agent: one, steps: [shell: ok]}");
+    world.ask(|draft| draft.drain_agent(&DrainAgentRequest { name: "one".into(), ..Default::default() })).unwrap();
+    world.kill("one");
+    world.pass("3d");
+    world.add_agent(brief("newcomer"));
+    world.add_agent(brief("one"));
+    world.run("a");
+    assert_eq!(world.get_run("a", 1).message, "waits for an agent named one; one is drained");
+}
