@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use quoron_proto::agent::{Assignment, Report};
 use quoron_proto::v1::StepState;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Moment;
 use crate::lease::Tenure;
 use crate::machine::Machine;
+use crate::spool::Saved;
 use crate::step::{Guard, Interruption, Job};
 
 /// How long the leader must be silent before a bound attempt goes on without it.
@@ -46,7 +47,7 @@ pub struct Attempt<M> {
     pub standing: watch::Receiver<Standing>,
     /// When the leader last said anything.
     pub heard: watch::Receiver<Moment>,
-    pub reports: mpsc::UnboundedSender<Report>,
+    pub reports: mpsc::UnboundedSender<(Report, Saved)>,
 }
 
 impl<M: Machine> Attempt<M> {
@@ -66,21 +67,28 @@ impl<M: Machine> Attempt<M> {
             spent += guard.timer.elapsed();
             let is_last =
                 self.assignment.cleanup || result.state() != StepState::Succeeded || number as usize >= step_count;
-            let _ = self.reports.send(Report { fence, result: Some(result) });
+            let (saved, is_saved) = oneshot::channel();
+            let _ = self.reports.send((Report { fence, result: Some(result) }, saved));
             if is_last {
                 break;
             }
             if number == self.assignment.first_step || self.standing.borrow().acknowledged + 1 == number {
                 unacknowledged_since = Moment::now();
             }
-            self.await_turn(number, unacknowledged_since).await;
+            self.await_turn(number, unacknowledged_since, is_saved).await;
         }
         fence
     }
 
     /// Waits until the step after `reported` can be started, or given up.
-    async fn await_turn(&mut self, reported: u32, unacknowledged_since: Moment) {
+    async fn await_turn(&mut self, reported: u32, unacknowledged_since: Moment, is_saved: oneshot::Receiver<()>) {
+        let next = self.assignment.task.as_ref().and_then(|task| task.steps.get(reported as usize));
+        let may_outlive_agent = next.is_some_and(|step| !step.sql.is_empty() || !step.on_stop.is_empty());
         let silence = async {
+            // After a crash, the leader has the step after the last report cleaned up, and no later one.
+            if may_outlive_agent && is_saved.await.is_err() {
+                std::future::pending().await
+            }
             let due = || unacknowledged_since.max(*self.heard.borrow()).after(SILENCE);
             while !due().has_come() {
                 due().reached().await;

@@ -8,7 +8,7 @@ use quoron_proto::agent::Report;
 
 use crate::Error;
 use crate::clock::Moment;
-use crate::spool::{Batches, Spool};
+use crate::spool::{Batches, Saved, Spool};
 
 /// How long a report may wait for its acknowledgement in memory alone.
 const SAVE_AFTER: Duration = Duration::from_millis(200);
@@ -17,6 +17,7 @@ struct Entry {
     report: Report,
     added: Moment,
     batch: Option<u64>,
+    saved: Option<Saved>,
 }
 
 pub struct Outbox {
@@ -43,20 +44,20 @@ impl Outbox {
         let (entries, index) = Default::default();
         let mut outbox = Self { entries, index, next_serial: 0, first_unsaved: 0, batch_sizes, spool };
         for (batch, reports) in batches {
-            reports.into_iter().for_each(|report| outbox.insert(report, Some(batch)));
+            reports.into_iter().for_each(|report| outbox.insert(report, Some(batch), None));
         }
         outbox.first_unsaved = outbox.next_serial;
         outbox
     }
 
-    pub fn add(&mut self, report: Report) {
-        self.insert(report, None);
+    pub fn add(&mut self, report: Report, saved: Saved) {
+        self.insert(report, None, Some(saved));
     }
 
-    fn insert(&mut self, report: Report, batch: Option<u64>) {
+    fn insert(&mut self, report: Report, batch: Option<u64>, saved: Option<Saved>) {
         let step = report.result.as_ref().map_or(0, |result| result.step);
         self.index.insert((report.fence, step, self.next_serial));
-        self.entries.insert(self.next_serial, Entry { report, added: Moment::now(), batch });
+        self.entries.insert(self.next_serial, Entry { report, added: Moment::now(), batch, saved });
         self.next_serial += 1;
     }
 
@@ -98,7 +99,8 @@ impl Outbox {
         let reports: Vec<_> = self.entries.range(self.first_unsaved..).map(|(_, entry)| entry.report.clone()).collect();
         let size = reports.len();
         if size > 0 {
-            let batch = self.spool.save(reports);
+            let waiting = self.entries.range_mut(self.first_unsaved..).filter_map(|(_, entry)| entry.saved.take());
+            let batch = self.spool.save(reports, waiting.collect());
             self.batch_sizes.insert(batch, size);
             self.entries.range_mut(self.first_unsaved..).for_each(|(_, entry)| entry.batch = Some(batch));
             self.first_unsaved = self.next_serial;

@@ -22,6 +22,7 @@ use crate::lease::Lease;
 use crate::link::{Event, Hangup, Line};
 use crate::machine::Machine;
 use crate::outbox::Outbox;
+use crate::spool::Saved;
 use crate::step::Interruption;
 use crate::{Connector, Error};
 
@@ -57,8 +58,8 @@ pub struct Session<M> {
     attempts: FuturesUnordered<BoxFuture<'static, u64>>,
     /// Answers in the making. They go with the link, as another leader numbers its requests anew.
     pieces: FuturesUnordered<BoxFuture<'static, OutputPiece>>,
-    report_sender: mpsc::UnboundedSender<Report>,
-    reports: mpsc::UnboundedReceiver<Report>,
+    report_sender: mpsc::UnboundedSender<(Report, Saved)>,
+    reports: mpsc::UnboundedReceiver<(Report, Saved)>,
 }
 
 impl<M: Machine> Session<M> {
@@ -260,14 +261,14 @@ impl<M: Machine> Session<M> {
         self.attempts.push(self.machine.spawn(attempt.execute()));
     }
 
-    fn report(&mut self, report: Report) {
+    fn report(&mut self, (report, saved): (Report, Saved)) {
         // The leader must know that a handler has gone before it places the run that this has cost.
         if self.handlers.has_changed().unwrap_or(false) {
             self.offer_handlers();
         }
         if self.standings.get(&report.fence).is_some_and(|standing| !standing.borrow().over) {
             self.line.send(Request::Report(Box::new(report.clone())));
-            self.outbox.add(report);
+            self.outbox.add(report, saved);
         }
     }
 

@@ -15,7 +15,7 @@ pub use crate::clock::Moment;
 pub use crate::machine::Machine;
 use crate::outbox::Outbox;
 use crate::session::Session;
-use crate::spool::{Batches, Change, Spool};
+use crate::spool::{Batches, Change, Spool, announce};
 pub use crate::step::{Guard, Interruption, Job};
 
 thread_local! {
@@ -58,7 +58,10 @@ impl SavedReports {
     pub fn write(&mut self) {
         for change in self.unwritten.iter().flat_map(mpsc::Receiver::try_iter) {
             match change {
-                Change::Save(batch, reports) => self.batches.insert(batch, reports),
+                Change::Save(batch, reports, waiting) => {
+                    announce(waiting);
+                    self.batches.insert(batch, reports)
+                }
                 Change::Remove(batch) => self.batches.remove(&batch),
             };
         }

@@ -17,6 +17,9 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub type Batches = BTreeMap<u64, Vec<Report>>;
 
+/// Told when a report is on disk.
+pub type Saved = oneshot::Sender<()>;
+
 #[derive(Message)]
 struct BatchFile {
     #[prost(uint32, tag = "1")]
@@ -26,7 +29,7 @@ struct BatchFile {
 }
 
 pub enum Change {
-    Save(u64, Vec<Report>),
+    Save(u64, Vec<Report>, Vec<Saved>),
     Remove(u64),
 }
 
@@ -59,9 +62,9 @@ impl Spool {
     }
 
     /// Returns the batch's number.
-    pub fn save(&mut self, reports: Vec<Report>) -> u64 {
+    pub fn save(&mut self, reports: Vec<Report>, waiting: Vec<Saved>) -> u64 {
         self.last_batch += 1;
-        let _ = self.changes.send(Change::Save(self.last_batch, reports));
+        let _ = self.changes.send(Change::Save(self.last_batch, reports, waiting));
         self.last_batch
     }
 
@@ -90,8 +93,8 @@ fn write_behind(path: &Path, queue: &mpsc::Receiver<Change>) -> Result<(), Error
         let closed = matches!(next, Err(RecvTimeoutError::Disconnected));
         for change in next.into_iter().chain(queue.try_iter()) {
             match change {
-                Change::Save(batch, reports) => {
-                    unsaved.insert(batch, BatchFile { format: FORMAT, reports }.encode_to_vec());
+                Change::Save(batch, reports, waiting) => {
+                    unsaved.insert(batch, (BatchFile { format: FORMAT, reports }.encode_to_vec(), waiting));
                 }
                 Change::Remove(batch) => {
                     // A file that stays only makes the next session repeat its reports.
@@ -108,10 +111,16 @@ fn write_behind(path: &Path, queue: &mpsc::Receiver<Change>) -> Result<(), Error
     }
 }
 
-fn flush(path: &Path, unsaved: &mut BTreeMap<u64, Vec<u8>>) -> Result<(), Error> {
+fn flush(path: &Path, unsaved: &mut BTreeMap<u64, (Vec<u8>, Vec<Saved>)>) -> Result<(), Error> {
     while let Some(batch) = unsaved.first_entry() {
-        folder::write_durably(&path.join(batch.key().to_string()), batch.get())?;
-        batch.remove();
+        folder::write_durably(&path.join(batch.key().to_string()), &batch.get().0)?;
+        announce(batch.remove().1);
     }
     Ok(())
+}
+
+pub fn announce(waiting: Vec<Saved>) {
+    for saved in waiting {
+        let _ = saved.send(());
+    }
 }

@@ -18,6 +18,7 @@ pub fn all() -> Vec<Trial> {
         a_step_outlasts_a_frozen_leader_and_several_leases,
         a_lease_that_ends_between_steps_loses_the_next,
         a_bound_attempt_needs_no_leader,
+        a_step_that_needs_cleaning_up_begins_only_when_earlier_results_are_saved,
         an_attempt_that_is_over_is_stopped_unreported,
         a_restarted_agent_sends_old_reports,
         a_rejected_agent_tries_again_slowly,
@@ -125,6 +126,24 @@ async fn a_bound_attempt_needs_no_leader() {
     leader.assign(Assignment { bound: true, ..assignment(1, steps) });
     rig.processes("ids", 1).await;
     while reported(&rig.accept().await.hello) != [(1, Succeeded), (2, Succeeded)] {}
+    agent.stop().await;
+}
+
+async fn a_step_that_needs_cleaning_up_begins_only_when_earlier_results_are_saved() {
+    let rig = Rig::new(|_| ());
+    let (agent, leader) = (rig.start().await, rig.accept().await);
+    let mut steps =
+        ["true", "echo second-result", "grep -qr second-result data/reports"].map(|script| rig.shell(script));
+    steps[2].on_stop = "true".to_owned();
+    // From here on, the leader is silent.
+    leader.granting.store(false, Ordering::SeqCst);
+    leader.assign(Assignment { bound: true, ..assignment(1, steps) });
+    let last = loop {
+        if let [_, _, third] = reported(&rig.accept_granting(false).await.hello)[..] {
+            break third;
+        }
+    };
+    assert_eq!(last, (3, Succeeded));
     agent.stop().await;
 }
 
