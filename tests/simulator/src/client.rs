@@ -114,10 +114,12 @@ impl Call {
 }
 
 impl World {
-    pub fn set_up(&mut self) {
+    pub fn set_up(&mut self) -> Verdict {
         self.request(Edit::Limit(self.climate.concurrent));
+        self.await_answers()?;
         let all = self.draw_file(0..self.climate.tasks);
         self.request(all);
+        Ok(())
     }
 
     fn draw_file(&mut self, indexes: impl IntoIterator<Item = usize>) -> Edit {
@@ -139,8 +141,10 @@ impl World {
             2 => {
                 let pause = self.milliseconds(0..1500);
                 self.after(pause, move |world| {
-                    let again = world.draw_file([index]);
-                    world.request(again);
+                    if !world.climate.healed {
+                        let again = world.draw_file([index]);
+                        world.request(again);
+                    }
                     Ok(())
                 });
                 Edit::Delete(task)

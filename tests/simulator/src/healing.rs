@@ -54,7 +54,7 @@ impl World {
         self.await_answers()
     }
 
-    fn await_answers(&mut self) -> Verdict {
+    pub fn await_answers(&mut self) -> Verdict {
         self.wait_for(|world| {
             let open = world.requests.iter().position(|request| !request.is_answered && !request.is_outdated);
             open.map(|request| format!("request {request} gets no answer"))

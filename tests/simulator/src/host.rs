@@ -129,6 +129,9 @@ impl World {
     pub fn poll_agent(&mut self, agent: usize) -> Verdict {
         let (now, host) = (self.now, &mut self.hosts[agent]);
         let Some(process) = host.process.as_mut().filter(|_| host.unread.is_none()) else { return Ok(()) };
+        if self.random.bool() {
+            host.saved.write();
+        }
         let mut has_ended = false;
         let moment = Moment { nanoseconds: (UPTIME + now) as u64 * 1000 };
         let alarm = true_time(poll_at(moment, || has_ended = process.poll()));
@@ -141,10 +144,8 @@ impl World {
             });
         }
         self.take_from_agent(agent);
-        if has_ended || self.random.bool() {
-            self.hosts[agent].saved.write();
-        }
         if has_ended {
+            self.hosts[agent].saved.write();
             return self.end_agent(agent);
         }
         let mut has_new_task = false;

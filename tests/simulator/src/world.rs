@@ -88,7 +88,7 @@ impl World {
         trace!(self, "{:?}", self.climate);
         self.elect()?;
         (0..self.hosts.len()).try_for_each(|agent| self.start_agent(agent))?;
-        self.set_up();
+        self.set_up()?;
         self.after(SECOND, Self::cause_trouble);
         self.after(SECOND, Self::keep_editing);
         self.pass(self.climate.length)?;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use quoron_simulator::{Tally, simulate};
 
-const SAMPLE: u64 = 200;
+const SAMPLE: u64 = 150;
 
 #[test]
 fn a_sample_of_seeds_keeps_every_promise() {

@@ -14,7 +14,7 @@ use std::rc::Rc;
 pub use attempts::Renewals;
 use quoron_engine::time::Micros;
 use quoron_proto::agent::Assignment;
-use quoron_proto::v1::{EventKind, Task, TaskStatus};
+use quoron_proto::v1::{EventKind, RunState, Task, TaskStatus};
 
 use crate::client::Reply;
 use crate::leader::Entry;
@@ -90,7 +90,7 @@ struct RunFacts {
     /// The first step that may have left files, and their host.
     files: Option<(u32, String)>,
     may_restart: bool,
-    /// A person has asked for it again.
+    /// A person has asked for it again, or for the parent's run that made it fail.
     is_retried: bool,
     /// How many runs at once its task allowed when it was given out.
     parallel_limit: usize,
@@ -148,6 +148,14 @@ impl World {
         entry.answers.iter().try_for_each(|answer| self.note_answer(answer, entry.decided.wall))?;
         if !entry.answers.is_empty() {
             self.check_definitions()?;
+        }
+        for event in &entry.batch.events {
+            // Only a retry brings such a run back.
+            if let Some(run) = event.run.as_ref().filter(|run| run.state() == RunState::UpstreamFailed)
+                && let Some(life) = self.record.names.get(&event.task)
+            {
+                self.record.runs.entry((*life, run.number)).or_default().is_retried = true;
+            }
         }
         self.check_due_fires(entry.decided.wall)?;
         entry.batch.orders.iter().try_for_each(|order| self.check_order(order, entry.decided))
