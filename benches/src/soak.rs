@@ -3,22 +3,25 @@
 //! A killed server starts afresh, which would hide a leak. So one server is never killed, and it leads for most of
 //! each minute.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, slice};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{NaiveDateTime, TimeDelta};
-use quoron_proto::v1::{Step, Task, TransferLeadershipRequest};
+use quoron_proto::v1::{Step, TransferLeadershipRequest};
 use quoron_tests::{Cluster, Process};
 use rusqlite::Connection;
 
 use crate::clock::sleep_until;
 use crate::jobs::greatest;
 use crate::systems::SERVERS;
+use crate::systems::handlers::Handlers;
 use crate::ticking::{Account, Ticking};
 use crate::usage::{disk_mebibytes, memory_mebibytes, peaks};
 
 const TASKS: u32 = 1000;
+/// One task in this many inserts a row on the separate agent. The others call a handler beside the survivor.
+const TASKS_FOR_EACH_INSERT: u32 = 20;
 const SURVIVOR: &str = "a";
 const VICTIMS: [&str; 2] = ["b", "c"];
 /// Seconds of each minute.
@@ -48,8 +51,13 @@ type Sample = [[f64; 3]; 3];
 
 pub fn run(minutes: u32) -> Result<()> {
     let budget = format!("{JOURNAL_BUDGET_MEBIBYTES}MiB");
-    let builder = Cluster::builder(SERVERS).flags(["--no-agent"]).env("QUORON_SCHEDULER_LOG_BUDGET_BYTES", &budget);
-    let mut cluster = builder.env("QUORON_SCHEDULER_CONCURRENT", "200").start();
+    let builder = Cluster::builder(SERVERS).env("QUORON_SCHEDULER_LOG_BUDGET_BYTES", &budget);
+    let mut cluster = builder.env("QUORON_SCHEDULER_CONCURRENT", "1000").prepare();
+    // Steps that died with a server would be run again.
+    for name in VICTIMS {
+        cluster.server_mut(name).command().arg("--no-agent");
+    }
+    cluster.start();
     let history = Connection::open(cluster.sandbox.path("history.db"))?;
     history.execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE starts (task, scheduled)")?;
     let budget = format!("{OUTPUT_BUDGET_MEBIBYTES}MiB");
@@ -61,7 +69,12 @@ pub fn run(minutes: u32) -> Result<()> {
     terms.transfer(&cluster, SURVIVOR)?;
     let ticking = Ticking::plan(TASKS, minutes * 60);
     let sql = "PRAGMA synchronous = OFF; INSERT INTO starts VALUES ({{task}}, {{scheduled_time}})".to_owned();
-    ticking.schedule(&cluster, &Task { steps: vec![Step { sql, ..Step::default() }], ..Task::default() })?;
+    let _handlers = ticking.serve(&cluster, slice::from_ref(cluster.server(SURVIVOR)));
+    let insert = Step { sql, ..Step::default() };
+    ticking.schedule(
+        &cluster,
+        |number| if number % TASKS_FOR_EACH_INSERT == 0 { insert.clone() } else { Handlers::step() },
+    )?;
 
     println!("Each minute's highest {} of {}:", KINDS.join(" / "), HOLDERS.join(", "));
     let mut samples = Vec::new();

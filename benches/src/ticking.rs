@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{SecondsFormat, SubsecRound, TimeDelta, Utc};
-use quoron_proto::v1::{Counts, Task};
-use quoron_tests::Cluster;
+use quoron_proto::time::date_time;
+use quoron_proto::v1::{Counts, Step, Task};
+use quoron_tests::{Cluster, Server};
 
 use crate::clock::{Time, sleep_until};
+use crate::systems::handlers::Handlers;
 use crate::systems::quoron::{apply, wait_until_idle};
 
 const PREFIX: &str = "tick-";
@@ -48,17 +50,28 @@ impl Ticking {
         self.first + TimeDelta::seconds(second.into())
     }
 
-    /// Each task is `model` with a name and a schedule. Its step must lead to [`Self::note_start`].
-    pub fn schedule(&self, cluster: &Cluster, model: &Task) -> Result<()> {
+    /// Each task has the step for its number, which must lead to [`Self::note_start`].
+    pub fn schedule(&self, cluster: &Cluster, step: impl Fn(u32) -> Step) -> Result<()> {
         let text = |second| self.due(second).to_rfc3339_opts(SecondsFormat::Secs, true);
-        let model =
-            Task { schedule: "@every 1s".to_owned(), start: text(0), end: text(self.seconds - 1), ..model.clone() };
-        apply(
-            cluster,
-            (0..self.tasks).map(|number| Task { name: format!("{PREFIX}{number}"), ..model.clone() }).collect(),
-        )?;
+        let task = |number| Task {
+            name: format!("{PREFIX}{number}"),
+            schedule: "@every 1s".to_owned(),
+            start: text(0),
+            end: text(self.seconds - 1),
+            steps: vec![step(number)],
+            ..Task::default()
+        };
+        apply(cluster, (0..self.tasks).map(task).collect())?;
         ensure!(Utc::now() < self.first, "the tasks were due before they were stored: is the machine busy?");
         Ok(())
+    }
+
+    /// Serves [`Handlers::step`] beside these servers, and notes its starts.
+    pub fn serve(&self, cluster: &Cluster, servers: &[Server]) -> Handlers {
+        let ticking = self.clone();
+        Handlers::serve(cluster, servers, move |call| {
+            ticking.note_start(&call.task, call.scheduled_time.and_then(date_time))
+        })
     }
 
     pub fn note_start(&self, task: &str, scheduled: Option<Time>) {

@@ -1,9 +1,9 @@
-//! An application beside each server, whose one handler does no work.
+//! An application beside servers, whose one handler does no work.
 
 use std::future;
 
 use quoron_proto::v1::{HandlerCall, Step};
-use quoron_tests::{Cluster, block_on, wait_for};
+use quoron_tests::{Cluster, Server, block_on, wait_for};
 use tokio::task::JoinSet;
 
 const NAME: &str = "nothing";
@@ -18,8 +18,12 @@ impl Handlers {
         Step { handler: NAME.to_owned(), ..Step::default() }
     }
 
-    pub fn serve(cluster: &Cluster, note: impl Fn(HandlerCall) + Clone + Send + Sync + 'static) -> Self {
-        let clients: Vec<_> = cluster.servers.iter().map(|server| server.client()).collect();
+    pub fn serve(
+        cluster: &Cluster,
+        servers: &[Server],
+        note: impl Fn(HandlerCall) + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let clients: Vec<_> = servers.iter().map(Server::client).collect();
         let serve = |client: quoron_client::Client| {
             let note = note.clone();
             let handle = move |call, _| {
@@ -30,7 +34,7 @@ impl Handlers {
         };
         let streams = block_on(async { clients.into_iter().map(serve).collect() });
         wait_for("the handlers to be known", || {
-            cluster.agents().iter().filter(|agent| !agent.handlers.is_empty()).count() == cluster.servers.len()
+            cluster.agents().iter().filter(|agent| !agent.handlers.is_empty()).count() == servers.len()
         });
         Self { _streams: streams }
     }

@@ -1,8 +1,6 @@
 //! W7: how many runs a second are journaled, when more fires come than can be run.
 
 use anyhow::Result;
-use quoron_proto::time::date_time;
-use quoron_proto::v1::Task;
 use quoron_tests::Cluster;
 
 use super::Scale;
@@ -70,9 +68,7 @@ fn start(scale: Scale, tasks: u32, seconds: u32) -> Result<(Cluster, Ticking, Ha
     let builder = SETTINGS.iter().fold(Cluster::builder(SERVERS), |builder, (name, value)| builder.env(name, value));
     let cluster = quoron::start(builder, scale);
     let ticking = Ticking::plan(tasks, seconds);
-    let noted = ticking.clone();
-    let handlers =
-        Handlers::serve(&cluster, move |call| noted.note_start(&call.task, call.scheduled_time.and_then(date_time)));
-    ticking.schedule(&cluster, &Task { steps: vec![Handlers::step()], ..Task::default() })?;
+    let handlers = ticking.serve(&cluster, &cluster.servers);
+    ticking.schedule(&cluster, |_| Handlers::step())?;
     Ok((cluster, ticking, handlers))
 }

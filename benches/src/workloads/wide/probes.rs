@@ -43,7 +43,7 @@ impl Probes {
                 noted.lock().entry(call.task).or_default().push(due..Utc::now());
             }
         };
-        let (probes, now) = (Self { waits, _handlers: Handlers::serve(cluster, note) }, Utc::now());
+        let (probes, now) = (Self { waits, _handlers: Handlers::serve(cluster, &cluster.servers, note) }, Utc::now());
         let probe = |number| Task {
             name: format!("probe-{number}"),
             schedule: format!("@every {}ms", INTERVAL.num_milliseconds()),
