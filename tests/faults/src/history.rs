@@ -37,6 +37,8 @@ pub struct History {
     pub elections: Vec<Span>,
     /// Every schedule was active at least until then.
     pub healed: Micros,
+    /// All runs have ended. Otherwise the journals may be missing, or older than the executions.
+    pub is_complete: bool,
 }
 
 /// A call that was repeated, under one request id, until it had an answer.

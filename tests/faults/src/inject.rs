@@ -96,7 +96,7 @@ fn choose_victim(rig: &mut Rig, kind: Kind, leader: &str, random: &mut Rng) -> R
     };
     let running = |rig: &Rig| places.clone().filter(|index| rig.state(*index) == State::Running).collect::<Vec<_>>();
     rig.until("a victim", |rig| !running(rig).is_empty())?;
-    let (running, prefers_leader) = (running(rig), random.u8(..4) == 0);
+    let (running, prefers_leader) = (running(rig), random.u8(..3) == 0);
     let leader = running.iter().copied().find(|index| prefers_leader && NAMES[*index] == leader);
     Ok(leader.or(random.choice(running)))
 }

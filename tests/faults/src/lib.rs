@@ -35,6 +35,7 @@ pub struct Settings {
     pub kinds: Vec<Kind>,
     /// The agents' lease, by which the faults are timed too.
     pub lease: Duration,
+    pub election_timeout: Duration,
     /// Adds faults until there has been enough traffic, where too little would otherwise fail the trial.
     pub awaits_traffic: bool,
 }

@@ -9,6 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Short, as many faults must outlast it.
 const LEASE: Duration = Duration::from_secs(2);
+/// The product's default.
+const ELECTION_TIMEOUT: Duration = Duration::from_millis(150);
 
 /// Checks Quoron's promises on real processes under injected faults.
 #[derive(Parser)]
@@ -34,7 +36,14 @@ fn main() -> ExitCode {
         let mut signal = block_on(async { signal(kind) }).expect("a signal handler");
         thread::spawn(move || block_on(signal.recv()).map(|()| quoron_faults::interrupt()));
     }
-    match quoron_faults::run(&Settings { seed, faults, kinds, lease: LEASE, awaits_traffic: false }) {
+    match quoron_faults::run(&Settings {
+        seed,
+        faults,
+        kinds,
+        lease: LEASE,
+        election_timeout: ELECTION_TIMEOUT,
+        awaits_traffic: false,
+    }) {
         Ok(report) => {
             println!("{report}");
             ExitCode::SUCCESS

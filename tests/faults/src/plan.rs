@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use fastrand::Rng;
 
-const FAULTS_IN_A_ROUND: std::ops::RangeInclusive<usize> = 3..=8;
+const FAULTS_IN_A_ROUND: std::ops::RangeInclusive<usize> = 5..=9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
@@ -56,19 +56,19 @@ pub struct Fault {
     pub seed: u64,
 }
 
-/// Deals the kinds like cards, so that each comes once before any comes again.
+/// Deals the kinds like cards, so that each comes once before any comes again. Every second pack lacks the
+/// changes of members, which would otherwise be more than the rounds.
 ///
 /// The faults of a round overlap, in the order of their starts. At most one of them changes the members, as two wiped
 /// disks could be a majority.
 pub fn rounds(seed: u64, count: usize, kinds: &[Kind], lease: Duration) -> Vec<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
     let mut deck = Vec::new();
-    while deck.len() < count {
-        let mut pack = kinds.to_vec();
+    for has_changes in [true, false].into_iter().cycle().take(2 * count) {
+        let mut pack: Vec<_> = kinds.iter().copied().filter(|kind| has_changes || !kind.changes_members()).collect();
         random.shuffle(&mut pack);
-        deck.extend(pack);
+        deck.extend(pack.into_iter().take(count - deck.len()));
     }
-    deck.truncate(count);
     // The cluster has one spare place, so it grows and shrinks by turns.
     let resizes = deck.iter_mut().filter(|kind| matches!(kind, Kind::AddServer | Kind::RemoveServer));
     resizes.zip([Kind::AddServer, Kind::RemoveServer].into_iter().cycle()).for_each(|(kind, turn)| *kind = turn);

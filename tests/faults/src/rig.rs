@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use quoron_test_disk::Disk;
 use quoron_tests::{Cluster, Obstacle, PATIENCE, Port, PostgresServer, Process, Relay};
 
+use crate::Settings;
 use crate::history::{Span, now};
 use crate::node::{Node, State};
 
@@ -62,7 +63,8 @@ pub struct Rig {
 
 impl Rig {
     /// Starts nothing but the database.
-    pub fn new(lease: Duration) -> Self {
+    pub fn new(settings: &Settings) -> Self {
+        let text = |duration: Duration| format!("{}ms", duration.as_millis());
         let mut cluster = Cluster::builder(1).prepare();
         cluster.sandbox.keep(true);
         let mut database = PostgresServer::create();
@@ -72,8 +74,11 @@ impl Rig {
         let ports: Vec<_> = SERVERS.map(|_| Port::reserve()).collect();
         let relays: Vec<_> = ports.iter().map(|port| Relay::to(&port.address().to_string())).collect();
         let peers: Vec<_> = FOUNDERS.map(|index| format!("{}={}", NAMES[index], relays[index].address())).collect();
-        // Snapshots are frequent, so that servers start from them and are sent them.
+        let [election_timeout, heartbeat] = [settings.election_timeout, settings.election_timeout / 3].map(text);
         let variables = [
+            ("QUORON_RAFT_ELECTION_TIMEOUT", &*election_timeout),
+            ("QUORON_RAFT_HEARTBEAT", &heartbeat),
+            // Often, so that servers start from snapshots and are sent them.
             ("QUORON_RAFT_SNAPSHOT_AFTER_ENTRIES", "1000"),
             ("QUORON_SCHEDULER_LOG_MAX_SIZE", "0"),
             ("QUORON_SCHEDULER_CONCURRENT", "50"),
@@ -95,7 +100,7 @@ impl Rig {
             let addresses = relays.iter().cycle().skip(index).take(relays.len()).map(Relay::address);
             agent.command().envs([
                 ("QUORON_ADDR", addresses.collect::<Vec<_>>().join(",")),
-                ("QUORON_AGENT_LEASE", format!("{}ms", lease.as_millis())),
+                ("QUORON_AGENT_LEASE", text(settings.lease)),
                 ("QUORON_LOG_LEVEL", "info,quoron_agent::link=debug".to_owned()),
             ]);
             agent
@@ -115,12 +120,14 @@ impl Rig {
         }
     }
 
-    /// From their next starts, empty servers join the cluster and found no other.
-    pub fn forbid_founding(&mut self) {
+    /// Restarts the servers with `--join`, so that a wiped one can found no other cluster.
+    pub fn restart_as_members(&mut self) -> Result<()> {
         let addresses: Vec<_> = self.relays.iter().map(Relay::address).collect();
         for server in &mut self.cluster.servers {
             server.command().args(["--join", &addresses.join(",")]);
         }
+        self.troubles.extend(SERVERS.map(|index| (Trouble::Down(index), Instant::now())));
+        self.enforce()
     }
 
     pub fn process(&self, index: usize) -> &Process {

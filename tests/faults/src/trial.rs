@@ -42,7 +42,7 @@ struct Trial<'a> {
 }
 
 pub fn run(settings: &Settings) -> Result<Report, Failure> {
-    let (began, rig) = (Instant::now(), Rig::new(settings.lease));
+    let (began, rig) = (Instant::now(), Rig::new(settings));
     let (outside, folder) = (Outside::new(rig.cluster.addresses()), rig.cluster.sandbox.path(""));
     let mut trial = Trial {
         settings,
@@ -61,7 +61,7 @@ pub fn run(settings: &Settings) -> Result<Report, Failure> {
     });
     trial.note_outside();
     let (history, faults) = (&trial.history, trial.injected.values().sum());
-    let broken = if outcome.is_ok() { check::everything(history) } else { check::answers(history) };
+    let broken = check::everything(history);
     let traffic = Traffic::of(history);
     let obstacle = outcome.and_then(|()| traffic.suffices_for(faults)).err().map(|error| format!("{error:#}"));
     if broken.is_empty() && obstacle.is_none() {
@@ -77,7 +77,8 @@ impl<'a> Trial<'a> {
     fn conduct<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> Result<()> {
         let (outside, &Settings { seed, faults, lease, .. }) = (self.outside, self.settings);
         self.settle()?;
-        self.rig.forbid_founding();
+        self.rig.restart_as_members()?;
+        self.settle()?;
         self.history.applied = load::apply(&self.rig.cluster, &self.rig.database)?;
         scope.spawn(move || outside.watch_the_leader());
         scope.spawn(move || outside.probe(seed));
@@ -100,6 +101,7 @@ impl<'a> Trial<'a> {
         self.rig.until("the callers' last answers", |_| callers.iter().all(ScopedJoinHandle::is_finished))?;
         self.wind_down()?;
         self.gather()?;
+        self.history.is_complete = true;
         let panicked = (0..NAMES.len()).find(|index| self.rig.process(*index).log().contains("panicked"));
         panicked.map_or(Ok(()), |index| Err(anyhow!("{} has panicked", NAMES[index])))
     }
@@ -130,6 +132,7 @@ impl<'a> Trial<'a> {
             self.rig.leaving = None;
         }
         self.settle()?;
+        writeln!(self.diary, "{:?} settled", Utc::now())?;
         self.note_outside();
         ensure!(check::answers(&self.history).is_empty(), "the trial was cut short");
         Ok(())

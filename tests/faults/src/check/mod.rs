@@ -44,7 +44,7 @@ impl Verdict {
     }
 }
 
-/// What can be judged at any moment.
+/// The part that needs neither the journals nor the jobs' marks.
 pub fn answers(history: &History) -> Vec<Breach> {
     let mut verdict = Verdict::default();
     calls::replay(&history.calls, &mut verdict);
@@ -54,11 +54,12 @@ pub fn answers(history: &History) -> Vec<Breach> {
     verdict.0
 }
 
-/// For a history in which all runs have ended.
 pub fn everything(history: &History) -> Vec<Breach> {
     let mut verdict = Verdict(answers(history));
-    calls::compare_tasks(history, &mut verdict);
-    fires::check(history, &mut verdict);
+    if history.is_complete {
+        calls::compare_tasks(history, &mut verdict);
+        fires::check(history, &mut verdict);
+    }
     steps::check(history, &mut verdict);
     verdict.0.sort_by_key(|breach| breach.promise);
     verdict.0

@@ -24,7 +24,7 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
     }
     by_run.values().for_each(|executions| check_order(executions, verdict));
     for (name, journal) in &history.journals {
-        for run in &journal.runs {
+        for run in journal.runs.iter().filter(|run| history.is_complete || run.end_time.is_some()) {
             let executions = by_run.remove(&(name, journal.life, run.number)).unwrap_or_default();
             compare(&journal.task, run, &executions, verdict);
             check_course(&journal.task, run, verdict);
@@ -32,7 +32,7 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
         }
     }
     // The journal of a deleted task has gone with it.
-    for (name, life, run) in by_run.into_keys() {
+    for (name, life, run) in by_run.into_keys().filter(|_| history.is_complete) {
         let is_deleted = history.journals.get(name).is_none_or(|journal| journal.life != life);
         verdict.demand(is_deleted, Promise::FiresAreAccountedFor, || format!("{name}.{run} ran, and has no record"));
     }

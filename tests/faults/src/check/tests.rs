@@ -84,6 +84,7 @@ fn sound() -> History {
         applied: [("job".into(), Some(Fires { first: 100, period: 100 })), ("child".into(), None)].into(),
         agents: [("x".into(), Absences { lapsed: vec![200..=350], killed: Vec::new() })].into(),
         healed: 450,
+        is_complete: true,
         ..History::default()
     }
 }
@@ -114,6 +115,17 @@ fn breaks<T>(promises: &[Promise], spoil: impl FnOnce(&mut History) -> T) {
 #[test]
 fn a_sound_history_breaks_nothing() {
     breaks(&[], |_| ());
+}
+
+#[test]
+fn of_a_trial_that_was_cut_short_only_the_ended_runs_are_judged() {
+    let cut_short = |history: &mut History| {
+        history.is_complete = false;
+        child(history).runs.pop();
+        job(history).runs[2] = Run { number: 3, state: RunState::Running.into(), ..Run::default() };
+    };
+    breaks(&[], cut_short);
+    breaks(&[FiresAreAccountedFor], |it| (cut_short(it), it.executions.remove(2)));
 }
 
 #[test]
