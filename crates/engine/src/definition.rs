@@ -1,6 +1,7 @@
 //! A stored task, with what is computed from it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use prost::{DecodeError, Message};
@@ -8,7 +9,7 @@ use quoron_proto::internal::TaskRecord;
 use quoron_proto::v1::{Parent, Task};
 use quoron_schedule::{Schedule, Spec, Zone};
 
-use crate::selector::label_hash;
+use crate::selector::{Selector, label_hash};
 use crate::time::{Micros, date_time, length};
 
 /// It is kept encoded, which takes a tenth of the memory, beside what the indexes need. The rest unfolds on first use.
@@ -77,7 +78,9 @@ impl Definition {
             name: record.task.as_ref().map_or("", |task| &task.name).into(),
             revision: record.revision,
             deleted: record.deleted,
-            label_hashes: labels.map(|(key, value)| label_hash(key, value)).collect(),
+            label_hashes: labels
+                .flat_map(|(key, value)| [label_hash(key, None), label_hash(key, Some(value))])
+                .collect(),
             parents: present.map_or(&[][..], |task| &task.after).into(),
             unfolded: OnceLock::new(),
         }
@@ -91,8 +94,26 @@ impl Definition {
     pub fn fold(self: &mut Arc<Self>) {
         match Arc::get_mut(self) {
             Some(own) => drop(own.unfolded.take()),
-            None => *self = Arc::new(Self::folded_from(self.encoded.clone(), self.record())),
+            None => *self = self.folded_copy(),
         }
+    }
+
+    pub fn folded_copy(&self) -> Arc<Self> {
+        Arc::new(Self {
+            encoded: self.encoded.clone(),
+            name: self.name.clone(),
+            label_hashes: self.label_hashes.clone(),
+            parents: self.parents.clone(),
+            unfolded: OnceLock::new(),
+            ..*self
+        })
+    }
+
+    pub fn matches(&self, selector: &Selector) -> bool {
+        if self.label_hashes.is_empty() {
+            return selector.matches(&BTreeMap::new());
+        }
+        selector.is_empty() || selector.matches(&self.peek().labels)
     }
 
     fn decode(&self) -> TaskRecord {

@@ -17,8 +17,10 @@ struct Term {
     negated: bool,
 }
 
-pub(crate) fn label_hash(key: &str, value: &str) -> u64 {
-    xxh3_64_with_seed(value.as_bytes(), xxh3_64(key.as_bytes()))
+/// Of a label, or without a value of all that have this key.
+pub(crate) fn label_hash(key: &str, value: Option<&str>) -> u64 {
+    let of_key = xxh3_64(key.as_bytes());
+    value.map_or(of_key, |value| xxh3_64_with_seed(value.as_bytes(), of_key))
 }
 
 impl Selector {
@@ -43,7 +45,8 @@ impl Selector {
 
     /// The hash of a label that every match has, if there is such a one.
     pub(crate) fn required_label(&self) -> Option<u64> {
-        self.0.iter().filter(|term| !term.negated).find_map(|term| Some(label_hash(&term.key, term.value.as_ref()?)))
+        let narrowest = self.0.iter().filter(|term| !term.negated).min_by_key(|term| term.value.is_none());
+        narrowest.map(|term| label_hash(&term.key, term.value.as_deref()))
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {

@@ -39,13 +39,15 @@ impl State {
             .collect::<Result<Vec<_>, Refusal>>()?;
         named.sort_unstable();
         named.dedup();
-        let all = self.names_from(first).take_while(|_| request.names.is_empty());
-        let tasks = named.into_iter().filter(|(name, _)| *name >= first).chain(all);
-        let mut tasks = tasks.filter(|(_, id)| selector.matches(&self.tasks[id].peek().labels));
-        let mut findings = Vec::new();
+        let all = request.names.is_empty().then(|| self.matching_from(first, &selector)).into_iter().flatten();
+        let named = named.into_iter().filter(|(name, id)| *name >= first && self.tasks[id].matches(&selector));
+        let (mut tasks, mut findings) = (named.chain(all), Vec::new());
+        // A check of all tasks must not leave them unfolded in the state that others share.
+        let mut own = self.clone();
         for (_, id) in tasks.by_ref().take(page_size(request.page_size)?) {
             if !self.task_state(id).inactive {
-                findings.extend(self.findings(journal, id, now)?);
+                own.tasks.insert(id, self.tasks[&id].folded_copy());
+                findings.extend(own.findings(journal, id, now)?);
             }
         }
         let next_page_token = tasks.next().map_or_else(String::new, |(name, _)| format!("{NAME_TOKEN_PREFIX}{name}"));

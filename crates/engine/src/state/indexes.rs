@@ -18,6 +18,8 @@ struct TaskEntries {
     due: Option<Micros>,
     look: Option<Micros>,
     is_failing: bool,
+    is_inactive: bool,
+    is_stopped: bool,
     is_held: bool,
     journal_bytes: u64,
 }
@@ -28,6 +30,8 @@ impl TaskEntries {
             due: state.due_micros.filter(|_| !state.paused),
             look: state.watch.as_ref().map(|watch| watch.look_micros),
             is_failing: state.is_failing,
+            is_inactive: state.inactive,
+            is_stopped: state.paused || state.held_by_run != 0,
             is_held: state.held_by_run != 0,
             journal_bytes: state.journal_bytes,
         }
@@ -123,6 +127,8 @@ impl State {
         move_entry(&mut self.due, old.due.zip(Some(id)), new.due.zip(Some(id)));
         move_entry(&mut self.watches, old.look.zip(Some(id)), new.look.zip(Some(id)));
         move_entry(&mut self.failing, old.is_failing.then_some(id), new.is_failing.then_some(id));
+        move_entry(&mut self.inactive, old.is_inactive.then_some(id), new.is_inactive.then_some(id));
+        move_entry(&mut self.stopped, old.is_stopped.then_some(id), new.is_stopped.then_some(id));
         self.held_tasks = self.held_tasks + u64::from(new.is_held) - u64::from(old.is_held);
         self.journal_bytes = self.journal_bytes + new.journal_bytes - old.journal_bytes;
     }

@@ -120,7 +120,7 @@ impl State {
                 Box::new(with_label.map(|(_, name, id)| (&**name, *id)))
             }
         };
-        candidates.filter(|(_, id)| selector.is_empty() || selector.matches(&self.tasks[id].peek().labels))
+        candidates.filter(|(_, id)| selector.is_empty() || self.tasks[id].matches(selector))
     }
 
     pub(crate) fn matching<'a>(&'a self, selector: &'a Selector) -> impl Iterator<Item = TaskId> {

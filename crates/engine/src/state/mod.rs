@@ -52,7 +52,7 @@ pub struct State {
     pub(crate) scope: String,
     token_names: OrdMap<Vec<u8>, String>,
     pub(crate) names: OrdMap<Arc<str>, TaskId>,
-    /// Each label of each task: its hash, and the task.
+    /// Each label of each task, and its key alone: the hash, and the task.
     labelled: OrdSet<(u64, Arc<str>, TaskId)>,
     /// Deleted tasks whose runs have not stopped yet.
     pub(crate) leaving: OrdMap<Arc<str>, TaskId>,
@@ -60,6 +60,9 @@ pub struct State {
     /// When each deadline is next looked at.
     pub(crate) watches: OrdSet<(Micros, TaskId)>,
     pub(crate) failing: OrdSet<TaskId>,
+    pub(crate) inactive: OrdSet<TaskId>,
+    /// Paused or held.
+    pub(crate) stopped: OrdSet<TaskId>,
     /// Runs that have had an attempt.
     pub(crate) started: OrdSet<RunKey>,
     /// Runs that an agent has now, by fence.

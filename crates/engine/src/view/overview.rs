@@ -128,8 +128,7 @@ impl State {
             Box::new([id].into_iter().chain(self.ancestors(id, |_| true)).chain(self.with_descendants(&[id], |_| true)))
         };
         let mut seen = HashSet::new();
-        let is_wanted =
-            |id: &TaskId| self.in_scope(self.tasks[id].name()) && selector.matches(&self.tasks[id].peek().labels);
+        let is_wanted = |id: &TaskId| self.in_scope(self.tasks[id].name()) && self.tasks[id].matches(&selector);
         let mut ids: Vec<TaskId> =
             candidates.filter(|id| is_wanted(id) && seen.insert(*id)).take(MAX_GRAPH_TASKS + 1).collect();
         let is_cut = ids.len() > MAX_GRAPH_TASKS;
@@ -148,7 +147,7 @@ impl State {
 
     /// What a list or a picture shows of a task.
     fn outline(&self, id: TaskId, shown: &HashSet<TaskId>) -> Task {
-        let task = self.tasks[&id].task();
+        let task = self.tasks[&id].peek();
         Task {
             name: task.name.clone(),
             schedule: task.schedule.clone(),

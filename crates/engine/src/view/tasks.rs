@@ -1,5 +1,7 @@
 //! Reading tasks.
 
+use std::collections::BTreeMap;
+
 use quoron_proto::v1::{ListTasksRequest, ListTasksResponse, Task, TaskCondition, TaskStatus};
 
 use super::{first_name, page_by_name, words};
@@ -8,6 +10,8 @@ use crate::selector::Selector;
 use crate::state::{State, TaskId};
 use crate::time::{proto_length, stamp};
 
+const FEW: usize = 10_000;
+
 impl State {
     pub fn get_task(&self, name: &str) -> Result<Task, Refusal> {
         self.find(name).map(|id| self.task_view(id))
@@ -15,7 +19,14 @@ impl State {
 
     pub fn list_tasks(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, Refusal> {
         let selector = Selector::parse("selector", &request.selector)?;
-        let rest = self.matching_from(first_name(&request.page_token)?, &selector);
+        let first = first_name(&request.page_token)?;
+        let rest: Box<dyn Iterator<Item = (&str, TaskId)>> = match self.few_candidates(request.condition()) {
+            None => Box::new(self.matching_from(first, &selector)),
+            Some(few) => Box::new(
+                few.into_iter()
+                    .filter(|(name, id)| *name >= first && self.in_scope(name) && self.tasks[id].matches(&selector)),
+            ),
+        };
         let part = request.name_part.as_bytes();
         let has_part = |name: &str| {
             part.is_empty() || name.as_bytes().windows(part.len()).any(|found| found.eq_ignore_ascii_case(part))
@@ -29,13 +40,26 @@ impl State {
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
+    /// By name, the tasks that may be in a condition. `None` if they are so many that a scan soon fills a page.
+    fn few_candidates(&self, condition: TaskCondition) -> Option<BTreeMap<&str, TaskId>> {
+        let ids: Box<dyn Iterator<Item = TaskId>> = match condition {
+            TaskCondition::Unspecified => return None,
+            TaskCondition::Running | TaskCondition::Waiting => Box::new(self.live_tasks()),
+            TaskCondition::Failing => Box::new(self.failing.iter().copied()),
+            TaskCondition::Stopped => Box::new(self.stopped.iter().copied()),
+            TaskCondition::Inactive => Box::new(self.inactive.iter().copied()),
+        };
+        let ids = Some(ids.take(FEW + 1).collect::<Vec<_>>()).filter(|ids| ids.len() <= FEW)?;
+        Some(ids.into_iter().filter(|id| !self.tasks[id].deleted).map(|id| (self.tasks[&id].name(), id)).collect())
+    }
+
     fn is_in_condition(&self, id: TaskId, condition: TaskCondition) -> bool {
         match condition {
             TaskCondition::Unspecified => true,
             TaskCondition::Running => self.started_runs(id).any(|(_, run)| run.attempt.is_some()),
             TaskCondition::Waiting => self.live_runs(id).any(|(_, run)| run.attempt.is_none()),
             TaskCondition::Failing => self.failing.contains(&id),
-            TaskCondition::Stopped => self.task_state(id).paused || self.task_state(id).held_by_run != 0,
+            TaskCondition::Stopped => self.stopped.contains(&id),
             TaskCondition::Inactive => self.task_state(id).inactive,
         }
     }
