@@ -2,6 +2,7 @@
 
 mod addresses;
 mod backup;
+mod coalesce;
 mod config;
 mod consensus;
 mod enlisting;

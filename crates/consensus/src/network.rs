@@ -6,8 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures::Stream;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
+use openraft::network::stream_append_sequential;
 use openraft::raft::{self, AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderResponse};
 use openraft::type_config::TypeConfigExt;
 use openraft::{RaftNetworkFactory, RaftNetworkV2, StorageError};
@@ -24,6 +28,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
 use crate::addresses::AddressBook;
+use crate::coalesce::coalesced;
 use crate::{Config, Error, wire};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -236,6 +241,17 @@ impl RaftNetworkV2<Types> for Link {
         self.log_change(result.as_ref().err());
         self.note(&address, &result);
         result.map_err(unreachable)
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        stream_append_sequential(self, Box::pin(coalesced(requests)), option)
     }
 
     async fn vote(
