@@ -20,33 +20,34 @@ struct Arguments {
     seed: Option<u64>,
 }
 
-const MAX_FAILURES: usize = 20;
 static PLAYING: AtomicU64 = AtomicU64::new(0);
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let failures = match arguments.seed {
-        Some(seed) => Vec::from_iter(simulate(seed, Some(Box::new(|line| println!("{line}")))).verdict.err()),
+    let verdict = match arguments.seed {
+        Some(seed) => simulate(seed, Some(Box::new(|line| println!("{line}")))).verdict,
         None => play_batch(arguments.from.into(), arguments.seeds.into()),
     };
-    failures.iter().for_each(|failure| eprintln!("{failure}"));
-    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    match verdict {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(problem) => {
+            eprintln!("{problem}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn play_batch(from: u64, seeds: u64) -> Vec<String> {
+/// Stops at the first seed that fails.
+fn play_batch(from: u64, seeds: u64) -> Result<(), String> {
     // An optimised build aborts on a panic, and must name the seed first.
     std::panic::set_hook(Box::new(|panic| eprintln!("seed {}: {panic}", PLAYING.load(Ordering::Relaxed))));
-    let (began, mut total, mut failures) = (Instant::now(), Tally::default(), Vec::new());
+    let (began, mut total) = (Instant::now(), Tally::default());
     for seed in from..from + seeds {
         PLAYING.store(seed, Ordering::Relaxed);
         let outcome = simulate(seed, None);
+        outcome.verdict?;
         total.merge(&outcome.tally);
-        failures.extend(outcome.verdict.err());
-        if failures.len() == MAX_FAILURES {
-            break;
-        }
     }
-    println!("{total}{} failed, in {:.1?}", failures.len(), began.elapsed());
-    failures.extend(total.check_enough().err());
-    failures
+    println!("{total}No promise was broken, in {:.1?}.", began.elapsed());
+    total.check_enough()
 }
