@@ -42,6 +42,7 @@ pub fn gather(rig: &Rig, lease: Duration, history: &mut History) -> Result<()> {
             .insert(NAMES[index].to_owned(), absences.with_context(|| format!("the log of {}", NAMES[index]))?);
     }
     history.database_outages.clone_from(&rig.database_outages);
+    history.bytes_lost = rig.bytes_lost;
     Ok(())
 }
 

@@ -33,6 +33,8 @@ pub struct History {
     pub applied: BTreeMap<String, Option<Fires>>,
     pub agents: BTreeMap<String, Absences>,
     pub database_outages: Vec<Span>,
+    /// In power cuts.
+    pub bytes_lost: u64,
     /// Spans within which a new leader took office.
     pub elections: Vec<Span>,
     /// Every schedule was active at least until then.

@@ -79,7 +79,7 @@ pub fn inject(rig: &mut Rig, fault: &Fault, leader: &str) -> Result<(&'static st
     };
     afflict(rig, troubles, fault.length)?;
     match fault.kind {
-        Kind::PowerCut => drop(rig.disks[victim].cut_power(random.u64(..))),
+        Kind::PowerCut => rig.cut_power(victim, random.u64(..)),
         Kind::ReplaceServer => rig.wipe(victim)?,
         _ => {}
     }
@@ -119,7 +119,7 @@ fn strike_all(rig: &mut Rig, fault: &Fault, random: &mut Rng) -> Result<Option<E
             // Killing takes a moment for each, in which the others must not sync.
             afflict(rig, SERVERS.map(Trouble::Frozen).collect(), fault.length)?;
             afflict(rig, SERVERS.map(Trouble::Down).collect(), fault.length)?;
-            rig.disks.iter().for_each(|disk| drop(disk.cut_power(random.u64(..))));
+            SERVERS.for_each(|index| rig.cut_power(index, random.u64(..)));
         }
     }
     Ok(None)

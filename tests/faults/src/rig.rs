@@ -49,7 +49,7 @@ pub struct Rig {
     pub cluster: Cluster,
     pub database: PostgresServer,
     relays: Vec<Relay>,
-    pub disks: Vec<Disk>,
+    disks: Vec<Disk>,
     nodes: [Node; NAMES.len()],
     /// The servers that should run.
     pub members: BTreeSet<usize>,
@@ -59,6 +59,7 @@ pub struct Rig {
     /// When each agent was killed or frozen.
     pub blows: Vec<(usize, State, Span)>,
     pub database_outages: Vec<Span>,
+    pub bytes_lost: u64,
 }
 
 impl Rig {
@@ -117,6 +118,7 @@ impl Rig {
             troubles: Vec::new(),
             blows: Vec::new(),
             database_outages: Vec::new(),
+            bytes_lost: 0,
         }
     }
 
@@ -136,6 +138,11 @@ impl Rig {
 
     pub fn state(&self, index: usize) -> State {
         self.nodes[index].state()
+    }
+
+    /// For a server that is down.
+    pub fn cut_power(&mut self, index: usize, seed: u64) {
+        self.bytes_lost += self.disks[index].cut_power(seed).bytes;
     }
 
     /// Empties the data folder of a server that is down.

@@ -43,6 +43,7 @@ impl Traffic {
             ("reads", history.calls.len() - changes, rare),
             ("calls refused for their token", history.probes.refused, common),
             ("changes of leader", history.elections.len(), rare),
+            ("unsynced bytes that power cuts took", history.bytes_lost as usize, none),
             ("runs", runs().filter(|run| run.attempts > 0).count(), common),
             ("runs that succeeded", succeeded().count(), common),
             ("runs that succeeded after losing their agent", succeeded().filter(was_lost).count(), rare),
