@@ -1,7 +1,4 @@
 //! The Raft log and the vote, as openraft wants them.
-//!
-//! The `raft-log` crate would do this too, but it keeps 26 MiB of tables, its syncs grow the file, and it takes some
-//! damage for a torn write.
 
 mod files;
 mod records;
@@ -50,10 +47,15 @@ impl Log {
         self.sync_blocking()
     }
 
-    fn sync_blocking(&self) -> io::Result<()> {
-        let (sender, synced) = std::sync::mpsc::channel();
+    /// Tells when all changes so far are durable.
+    fn sync(&self) -> io::Result<oneshot::Receiver<io::Result<()>>> {
+        let (sender, synced) = oneshot::channel();
         self.write(|log| log.send(Job::Notify(Box::new(move |result| drop(sender.send(result))))))?;
-        synced.recv().map_err(io::Error::other)?
+        Ok(synced)
+    }
+
+    fn sync_blocking(&self) -> io::Result<()> {
+        futures::executor::block_on(self.sync()?).map_err(io::Error::other)?
     }
 
     pub(crate) fn is_untouched(&self) -> io::Result<bool> {
@@ -137,12 +139,8 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        let (sender, synced) = oneshot::channel();
-        self.write(|log| {
-            log.mark(|marks| marks.vote = Some(*vote))?;
-            log.send(Job::Notify(Box::new(move |result| drop(sender.send(result)))))
-        })?;
-        synced.await.map_err(io::Error::other)?
+        self.write(|log| log.mark(|marks| marks.vote = Some(*vote)))?;
+        self.sync()?.await.map_err(io::Error::other)?
     }
 
     /// Reaches the disk with the next append. It only lets a restart replay the log before a leader is known.
@@ -167,9 +165,10 @@ impl RaftLogStorage<Types> for Log {
         })
     }
 
-    /// Reaches the disk with the entries that take their place.
+    /// A snapshot may be installed next. After a crash, openraft would refuse to find the old entries beside it.
     async fn truncate_after(&mut self, last_kept: Option<LogId>) -> io::Result<()> {
-        self.write(|log| log.truncate_from(last_kept.next_index()))
+        self.write(|log| log.truncate_from(last_kept.next_index()))?;
+        self.sync()?.await.map_err(io::Error::other)?
     }
 
     async fn purge(&mut self, last_removed: LogId) -> io::Result<()> {

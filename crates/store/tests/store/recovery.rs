@@ -4,8 +4,10 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use openraft::storage::RaftLogStorage;
 use prost::Message;
 use quoron_proto::internal::StoreIdentity;
+use quoron_store::types::{LogId, leader_of};
 use quoron_store::{FORMAT_VERSION, Part};
 use tempfile::{TempDir, tempdir};
 
@@ -148,6 +150,20 @@ async fn a_torn_tail_is_cut() {
         drop(driver);
         assert_eq!(Driver::open(folder.path()).await.unwrap().content().len(), usize::from(KEYS + kept) + 1);
     }
+}
+
+#[tokio::test]
+async fn a_truncation_is_on_the_disk_when_it_returns() {
+    let (folder, copy) = (filled().await, tempdir().unwrap());
+    let driver = Driver::open(folder.path()).await.unwrap();
+    let kept = LogId::new(leader_of(1), u64::from(KEYS) - 3);
+    driver.store.log().truncate_after(Some(kept)).await.unwrap();
+    for (path, content) in files(folder.path()) {
+        let path = copy.path().join(path.strip_prefix(folder.path()).unwrap());
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).unwrap();
+    }
+    let crashed = Driver::open(copy.path()).await.unwrap();
+    assert_eq!(crashed.store.log().get_log_state().await.unwrap().last_log_id, Some(kept));
 }
 
 #[tokio::test]
