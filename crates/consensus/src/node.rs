@@ -71,7 +71,7 @@ impl Node {
         self.leadership.send_if_modified(|current| current.replace_by(leader));
         let folder = self.config.data_dir.display();
         self.failure.send_replace(Some(Arc::new(Error::Membership(format!(
-            "this server was removed from the cluster; to add it again, delete {folder} and start it with --join"
+            "this server was removed from the cluster; to add it again, delete the folder {folder} and start it with --join"
         )))));
         std::future::pending().await
     }

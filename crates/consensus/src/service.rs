@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::node::Node;
-use crate::vigil::LeaderCall;
+use crate::vigil::HangUpGuard;
 use crate::{Leadership, enlisting, wire};
 
 /// Answers the other servers. Whoever mounts it must check the secret first.
@@ -90,7 +90,7 @@ impl RaftService for PeerService {
     }
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Result<Response<Self::AppendStream>, Status> {
-        let (call, stopping) = (LeaderCall(self.0.clone()), self.0.stopping.clone().cancelled_owned());
+        let (call, stopping) = (HangUpGuard(self.0.clone()), self.0.stopping.clone().cancelled_owned());
         let responses = request.into_inner().then(move |request| PeerService(call.0.clone()).append_one(request));
         Ok(Response::new(responses.take_until(stopping).boxed()))
     }

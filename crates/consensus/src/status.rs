@@ -36,7 +36,8 @@ pub(crate) fn status(node: &Node) -> Status {
         Server {
             name: peer.name.clone(),
             address: peer.address.clone(),
-            voter: membership.voter_ids().any(|voter| voter == *id),
+            // Halfway through a change, the cluster cannot yet rely on a newcomer.
+            voter: membership.membership().get_joint_config().iter().all(|voters| voters.contains(id)),
             reachable: *id == metrics.id || leader.as_ref() == Some(&peer.name) || answers(node, &metrics, *id),
             lag: matched
                 .filter(|_| *id != metrics.id)

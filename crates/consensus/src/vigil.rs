@@ -6,26 +6,32 @@
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
+use quoron_store::types::Types;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Error;
-use crate::node::{Node, RETRY_PAUSE};
+use crate::node::Node;
+
+/// Time for the other followers to notice too.
+const MOMENT: Duration = Duration::from_millis(5);
 
 /// Lives as long as a leader's call with entries or heartbeats.
-pub struct LeaderCall(pub Arc<Node>);
+pub struct HangUpGuard(pub Arc<Node>);
 
-impl Drop for LeaderCall {
+impl Drop for HangUpGuard {
     fn drop(&mut self) {
         self.0.leader_hung_up.notify_one();
     }
 }
 
 pub async fn keep(node: &Node) -> Result<Infallible, Error> {
-    let roles = node.raft.server_metrics();
+    let mut roles = node.raft.server_metrics();
     loop {
         node.leader_hung_up.notified().await;
         let (vote, members) = {
@@ -36,19 +42,32 @@ pub async fn keep(node: &Node) -> Result<Infallible, Error> {
         let heirs: Vec<u64> = members.voter_ids().filter(|id| *id != leader_id).collect();
         let rank = heirs.iter().position(|id| id == node.raft.node_id()).filter(|_| vote.committed);
         let Some((rank, leader)) = rank.zip(members.get_node(&leader_id)) else { continue };
-        if !refuses(node, &node.network.addresses.current(leader_id, leader)).await {
+        let address = node.network.addresses.current(leader_id, leader);
+        let is_gone = tokio::select! {
+            is_gone = refuses(node, &address) => is_gone,
+            _ = roles.wait_until(|role| role.vote != vote) => false,
+        };
+        if !is_gone {
             continue;
         }
         tracing::warn!(leader = leader.name, "the leader's process is gone");
         // This is openraft's one way to end a follower's loyalty early. As it names the leader itself, it elects nobody.
         let release = TransferLeaderRequest::new(vote, leader_id, None);
         drop(node.raft.handle_transfer_leader(release).await.map_err(Error::stopped)?);
-        // By turns, so that the votes do not split.
-        let (turn, give_up) = (node.config.heartbeat / 2, Instant::now() + node.config.election_timeout);
-        sleep(RETRY_PAUSE + turn * rank as u32).await;
-        while Instant::now() < give_up && roles.borrow_watched().vote == vote {
-            node.raft.trigger().elect(true).await.map_err(Error::stopped)?;
-            sleep(turn * heirs.len() as u32).await;
+        // By turns, so that the votes seldom split, and ever longer ones, so that a slow disk is not overtaken.
+        let (mut turn, give_up) = (node.config.heartbeat / 2, Instant::now() + node.config.election_timeout);
+        let campaign = async {
+            sleep(MOMENT + turn * rank as u32).await;
+            while Instant::now() < give_up {
+                node.raft.trigger().elect(true).await?;
+                turn *= 2;
+                sleep(turn * (rank as u32 + 1)).await;
+            }
+            Ok::<_, Fatal<Types>>(())
+        };
+        tokio::select! {
+            ended = campaign => ended.map_err(Error::stopped)?,
+            _ = roles.wait_until(|role| role.vote != vote && role.vote.committed) => {}
         }
     }
 }
@@ -56,7 +75,7 @@ pub async fn keep(node: &Node) -> Result<Infallible, Error> {
 /// A dying process may close its port some time after its connections.
 async fn refuses(node: &Node, address: &str) -> bool {
     let probing = async {
-        let mut pause = RETRY_PAUSE;
+        let mut pause = MOMENT;
         while !TcpStream::connect(address).await.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
             sleep(pause).await;
             pause *= 2;

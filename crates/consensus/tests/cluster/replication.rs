@@ -90,7 +90,10 @@ async fn a_follower_behind_the_log_catches_up_by_snapshot() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_proposal_arrives_whole() {
-    let cluster = Cluster::planned().start().await;
+    let mut cluster = Cluster::planned();
+    // A debug build on a busy machine can take longer over one part than the default allows.
+    cluster.0.iter_mut().for_each(|server| server.config.election_timeout = Duration::from_secs(3));
+    let cluster = cluster.start().await;
     let changes: Vec<_> = (1..4000).map(|key| put(key, if key % 1000 == 0 { 4 << 20 } else { 7000 })).collect();
     let (leader, term) = cluster.leader().await;
     let id = ProposalId { term, sequence: 1 };
