@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Rarely set or large, in messages that are held by the million.
     config.boxed(".quoron.v1.Task.status");
     config.boxed(".quoron.v1.Step.http");
-    for field in ["last_run", "counts", "open_drop", "day", "graph", "watch"] {
+    for field in ["last_run", "counts", "open_drop", "day", "graph", "watch", "last_outcome"] {
         config.boxed(format!(".quoron.internal.v1.TaskState.{field}"));
     }
     config.boxed(".quoron.agent.v1.AttachResponse.message.assignment");

@@ -88,7 +88,8 @@ impl PostgresServer {
         }
     }
 
-    fn program(&self, name: &str) -> Command {
+    /// One of PostgreSQL's programs, as the server's user.
+    pub fn program(&self, name: &str) -> Command {
         let versions = fs::read_dir(VERSIONS).into_iter().flatten().flatten();
         let path = |version: u32| Path::new(VERSIONS).join(format!("{version}/bin/{name}"));
         let numbers = versions.filter_map(|folder| folder.file_name().to_str()?.parse().ok());

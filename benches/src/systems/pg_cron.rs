@@ -40,9 +40,9 @@ pub struct PgCron {
 impl PgCron {
     /// Schedules jobs that are all due at once.
     pub fn install(mut postgres: Postgres, jobs: u32) -> Result<Self> {
-        postgres.sandbox.write("clock.c", include_str!("shifted_clock.c"));
+        postgres.server.sandbox.write("clock.c", include_str!("shifted_clock.c"));
         let compile = ["-O2", "-shared", "-fPIC", "-o", "clock.so", "clock.c"];
-        run(Command::new("cc").current_dir(postgres.sandbox.path("")).args(compile)).success();
+        run(Command::new("cc").current_dir(postgres.server.sandbox.path("")).args(compile)).success();
 
         let due = (Utc::now() + TimeDelta::hours(12)).duration_trunc(TimeDelta::hours(1))?;
         let schedule = |when: &str, job| format!("SELECT cron.schedule('{when}', '{}');", statement(job));
@@ -76,7 +76,7 @@ impl PgCron {
         self.postgres.execute("DELETE FROM starts; DELETE FROM cron.job_run_details")?;
         let moment = (Utc::now() + lead).trunc_subsecs(0) + TimeDelta::seconds(1);
         let variables = [
-            ("LD_PRELOAD", self.postgres.sandbox.path("clock.so").display().to_string()),
+            ("LD_PRELOAD", self.postgres.server.sandbox.path("clock.so").display().to_string()),
             ("CLOCK_SHIFT_SECONDS", (self.due - moment).num_seconds().to_string()),
         ];
         self.postgres.restart(&settings(&self.postgres, mode), &variables)?;
@@ -94,7 +94,7 @@ impl PgCron {
 fn settings(postgres: &Postgres, mode: Mode) -> Vec<String> {
     vec![
         "shared_preload_libraries=pg_cron".to_owned(),
-        format!("cron.host={}", postgres.socket_folder()),
+        format!("cron.host={}", postgres.server.socket_folder()),
         format!("cron.use_background_workers={}", mode.background_workers),
         format!("cron.max_running_jobs={CONCURRENCY}"),
         // A worker's place comes free a little after its job ends.

@@ -3,14 +3,10 @@
 //! Quoron, pg_cron and pgbench all reach it in the same way: by a Unix socket in its private data folder.
 
 use std::ops::Range;
-use std::os::unix::fs::chown;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use quoron_proto::v1::Step;
-use quoron_tests::{Cluster, Process, Sandbox, block_on, run, wait_for_some};
-use rustix::process::{Pid, Signal, geteuid, kill_process};
+use quoron_tests::{Cluster, PostgresServer, block_on, run};
 use tokio_postgres::{Client, NoTls};
 
 use super::{SERVERS, quoron};
@@ -20,77 +16,37 @@ use crate::workloads::Scale;
 
 /// How many SQL jobs run at a time.
 pub const CONCURRENCY: u32 = 32;
-/// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
-    running: Option<(Process, Client)>,
+    client: Option<Client>,
     scale: Scale,
-    pub sandbox: Sandbox,
+    pub server: PostgresServer,
 }
 
 impl Postgres {
     pub fn start(scale: Scale) -> Result<Self> {
-        let mut postgres = Self { running: None, scale, sandbox: Sandbox::default() };
-        if geteuid().is_root() {
-            chown(postgres.sandbox.path(""), Some(NOBODY), Some(NOBODY))?;
-        }
-        run(postgres.program("initdb").args(["-D", "data", "-U", "bench", "-A", "trust", "--no-locale", "--no-sync"]))
-            .success();
+        let mut postgres = Self { client: None, scale, server: PostgresServer::create() };
         postgres.restart(&[], &[])?;
         postgres.execute("CREATE TABLE starts (job bigint, time timestamptz)")?;
         Ok(postgres)
     }
 
     pub fn restart(&mut self, settings: &[String], variables: &[(&str, String)]) -> Result<()> {
-        self.stop()?;
-        let mut command = self.program("postgres");
-        // Each of Quoron's agents may fill a pool of its own.
-        command.args(["-D", "data", "-h", "", "-k", &self.socket_folder(), "-N", "200"]);
-        command.args(settings.iter().map(|setting| format!("--{setting}"))).envs(variables.iter().cloned());
+        self.client = None;
+        self.server.stop();
+        let mut settings = settings.to_vec();
         if let Some(delay) = self.scale.sync_delay {
             // It then sleeps this long before each sync of its log.
-            command.args([&format!("--commit_delay={}", delay.as_micros()), "--commit_siblings=0"]);
+            settings.extend([format!("commit_delay={}", delay.as_micros()), "commit_siblings=0".to_owned()]);
         }
-        let mut process = self.sandbox.process("postgres", command);
-        process.spawn();
-        let client = wait_for_some("PostgreSQL to start", || {
-            let client = block_on(connect(&self.url())).ok();
-            (client.is_some() || !process.is_running()).then_some(client)
-        });
-        let client = client.with_context(|| format!("PostgreSQL did not start:\n{}", process.log()))?;
-        self.running = Some((process, client));
+        self.server.spawn(&settings, variables);
+        self.server.wait_until_ready();
+        self.client = Some(block_on(connect(&self.server.url()))?);
         Ok(())
-    }
-
-    fn stop(&mut self) -> Result<()> {
-        if let Some((mut process, _client)) = self.running.take() {
-            // A fast shutdown, which waits for no client.
-            kill_process(Pid::from_raw(process.pid().cast_signed()).context("a process id")?, Signal::INT)?;
-            process.wait();
-        }
-        Ok(())
-    }
-
-    pub fn socket_folder(&self) -> String {
-        self.sandbox.path("data").display().to_string()
-    }
-
-    fn url(&self) -> String {
-        format!("postgres://bench@{}/postgres", self.socket_folder().replace('/', "%2F"))
-    }
-
-    fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
-        command.current_dir(self.sandbox.path("")).env_remove("PGPORT");
-        if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command
     }
 
     fn client(&self) -> Result<&Client> {
-        Ok(&self.running.as_ref().context("PostgreSQL is not running")?.1)
+        self.client.as_ref().context("PostgreSQL is not running")
     }
 
     pub fn execute(&self, sql: &str) -> Result<()> {
@@ -105,7 +61,7 @@ impl Postgres {
     /// Quoron, with this database as its default datasource.
     pub fn quoron(&self) -> Cluster {
         let limit = CONCURRENCY.to_string();
-        let builder = Cluster::builder(SERVERS).datasource("default", &self.url());
+        let builder = Cluster::builder(SERVERS).datasource("default", &self.server.url());
         let builder = builder.env("QUORON_SCHEDULER_CONCURRENT", &limit).env("QUORON_AGENT_MAX_CONNECTIONS", &limit);
         quoron::start(builder, self.scale)
     }
@@ -113,26 +69,21 @@ impl Postgres {
     /// The milliseconds from the first start to the last, when pgbench sends the statement on open connections.
     pub fn pgbench(&self, clients: u32, jobs: u32) -> Result<f64> {
         self.execute("TRUNCATE starts")?;
-        self.sandbox.write("job.sql", &statement(0));
+        self.server.sandbox.write("job.sql", &statement(0));
         let each = jobs.div_ceil(clients);
         let load = [format!("--client={clients}"), format!("--transactions={each}")];
-        run(Command::new("pgbench")
-            .current_dir(self.sandbox.path(""))
+        run(self
+            .server
+            .program("pgbench")
+            .current_dir(self.server.sandbox.path(""))
             .env_remove("PGPORT")
             .args(["--no-vacuum", "--jobs=2", "--file=job.sql"])
             .args(load)
-            .arg(self.url()))
+            .arg(self.server.url()))
         .success();
         let starts = self.starts(&(0..1))?;
         ensure!(starts.len() == (each * clients) as usize, "pgbench made {} rows", starts.len());
         Ok(milliseconds(starts[jobs as usize - 1].time - starts[0].time))
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        // Killed, it would leave its shared memory behind.
-        let _ = self.stop();
     }
 }
 

@@ -135,6 +135,7 @@ impl Definition {
         &self.unfold().record
     }
 
+    /// Leaves it unfolded until its state next changes, or the journals are swept.
     pub fn task(&self) -> &Task {
         self.record().task.as_ref().expect("a record has its task")
     }

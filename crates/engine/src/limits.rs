@@ -6,6 +6,8 @@ use crate::time::{DAY, HOUR, MINUTE, Micros};
 
 pub const MAX_TASKS: usize = 2_000_000;
 pub const MAX_TASKS_PER_APPLY: usize = 100_000;
+/// Nothing else is decided meanwhile, and ten times as many would outlast the agents' leases.
+pub const MAX_TASKS_PER_CHANGE: usize = 100_000;
 pub const MAX_RUNS_PER_REQUEST: usize = 50_000;
 pub const MAX_NAME_CHARS: usize = 128;
 pub const MAX_STEPS: usize = 1000;

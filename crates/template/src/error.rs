@@ -12,7 +12,7 @@ pub enum Error {
     OnlySessionSetup { command: String },
     #[error(
         "line {line}: {{{{{name}}}}} is inside quotes, where no value can be bound; \
-         write it without quotes, and join it to other text with concat() or ||"
+         write it without quotes, and join it to other text with concat(), or in SQLite with ||"
     )]
     InQuotes { name: String, line: usize },
     #[error(

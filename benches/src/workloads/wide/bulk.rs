@@ -15,7 +15,7 @@ use super::{Kind, STORED, SUBJECT, Stage, commands};
 use crate::clock::Time;
 use crate::figures::{Bound, Goal};
 use crate::systems::Replicated;
-use crate::systems::quoron::restart;
+use crate::systems::quoron::{APPLY_LIMIT, restart};
 
 pub const CALLS: [&str; 2] = [BACKUP, TRANSFER];
 const BACKUP: &str = "CreateBackup";
@@ -57,10 +57,12 @@ pub fn time_all(stage: &mut Stage, tasks: u32, records: u32) -> Result<()> {
     stage.time("a restart of all servers", Kind::Other, |cluster| restart(cluster, &[]).map(drop));
     stage.probes.wait_past(Utc::now());
 
-    let deactivate = json!({"action": "TASK_ACTION_DEACTIVATE", "selector": STORED}).to_string();
-    stage.bulk("deactivate all", |_| caller.call("ChangeTasks", &deactivate));
+    let parts = || (0..tasks.div_ceil(APPLY_LIMIT)).map(|part| format!("{STORED}={part}"));
+    let deactivate = |part| json!({"action": "TASK_ACTION_DEACTIVATE", "selector": part}).to_string();
+    stage.bulk("deactivate all", |_| parts().try_for_each(|part| caller.call("ChangeTasks", &deactivate(part))));
     let before = stage.cluster.status().tasks;
-    stage.bulk("prune all", |_| caller.call("ApplyTasks", &json!({"pruneSelector": STORED}).to_string()));
+    let prune = |part| json!({"pruneSelector": part}).to_string();
+    stage.bulk("prune all", |_| parts().try_for_each(|part| caller.call("ApplyTasks", &prune(part))));
     let pruned = before - stage.cluster.status().tasks;
     ensure!(pruned == u64::from(tasks), "{pruned} of {tasks} tasks were pruned");
     Ok(())

@@ -17,14 +17,14 @@ use super::console::fetch;
 use crate::clock::Time;
 use crate::figures::{Bound, Figures, Goal, Metric, Subject};
 use crate::report::COLUMN_MARK;
-use crate::systems::quoron::fill;
+use crate::systems::quoron::{APPLY_LIMIT, fill};
 use crate::systems::{Replicated, SERVERS, idle_task};
 use calls::Caller;
 use probes::Probes;
 
 /// The task with the journal, which all that reads one task reads.
 const SUBJECT: &str = "subject";
-/// Matches the tasks that make up the size.
+/// The label of the tasks that make up the size. Its value numbers the parts that one request may change.
 const STORED: &str = "stored";
 const PASSES: usize = 3;
 const SHORT_JOURNAL: u32 = 20;
@@ -98,7 +98,8 @@ impl Stage<'_> {
     fn measure(&mut self, tasks: u32, records: u32) -> Result<()> {
         self.cluster.apply(FIXTURE);
         self.cluster.complete_run("parent");
-        let stored = |number| Task { labels: [(STORED.to_owned(), "yes".to_owned())].into(), ..idle_task(number) };
+        let labels = |number: u32| [(STORED.to_owned(), (number / APPLY_LIMIT).to_string())].into();
+        let stored = |number| Task { labels: labels(number), ..idle_task(number) };
         self.bulk("apply all", |cluster| fill(cluster, tasks, stored));
         self.write_journal(records)?;
         self.cluster.wait_until_healthy();

@@ -9,7 +9,7 @@ use super::Draft;
 use crate::fields::differences;
 use crate::limits::MAX_REPLY_BYTES;
 use crate::refusal::Refusal;
-use crate::state::{Key, TaskId};
+use crate::state::{Key, TaskId, changed_at_once};
 use crate::time::stamp;
 use crate::validate::{Checked, CheckedApply};
 
@@ -27,8 +27,8 @@ impl Draft {
         let existing: Vec<Option<TaskId>> =
             tasks.iter().map(|checked| self.state.names.get(checked.task.name.as_str()).copied()).collect();
         let kept: HashSet<TaskId> = existing.iter().flatten().copied().collect();
-        let pruned: Vec<TaskId> = prune
-            .map_or_else(Vec::new, |selector| self.state.matching(&selector).filter(|id| !kept.contains(id)).collect());
+        let selected = prune.iter().flat_map(|selector| self.state.matching(selector));
+        let pruned = changed_at_once(selected.filter(|id| !kept.contains(id)))?;
         let deleted = pruned.iter().copied().collect();
 
         let path = |index| format!("tasks[{index}]");

@@ -37,7 +37,7 @@ impl Draft {
                     && !self.state.graph_state(*parent).dormant
             });
             let last_failure = |task| {
-                let last = self.state.task_state(task).last_outcome.filter(|last| last.failed)?;
+                let last = self.state.task_state(task).last_outcome.as_deref().filter(|last| last.failed)?;
                 Some(RunReference { task, number: last.number })
             };
             let blamed = outside.filter_map(|(parent, _)| last_failure(parent)).collect();

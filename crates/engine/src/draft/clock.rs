@@ -19,6 +19,9 @@ const ZONE_SHIFT: Micros = 3 * HOUR;
 
 impl Draft {
     pub(crate) fn note_leap(&mut self, from: Micros) {
+        // Fires have really been taken after `from` if that is not exact, or if an earlier leader's clock was ahead.
+        let taken = self.state.task_states.values().map(|state| state.taken_micros);
+        let from = taken.filter(|taken| *taken < from + LEAP).fold(from, Micros::max);
         let leap = Leap { from_micros: from, to_micros: self.now };
         let leaps = &mut self.edit_meta().leaps;
         leaps.push(leap);
@@ -42,16 +45,18 @@ impl Draft {
         let trusted = now.max(self.state.meta.leaps[place].from_micros);
         self.edit_meta().leaps.truncate(place);
         self.hasten_notices();
+        // Those of deleted tasks too, whose successors wait for them.
+        for key in self.state.started.clone() {
+            if self.state.runs[&key].retry_micros.is_some() {
+                self.edit_run(key, |run| run.retry_micros = None);
+            }
+        }
         for id in self.all_tasks() {
             if self.state.task_state(id).watch.is_some() {
                 self.watch_anew(id, trusted, None);
             }
             self.drop_waiting_fires(id, DropReason::Clock, |run| run.scheduled() > trusted);
             self.void_future_results(id, trusted);
-            let retries = self.state.started_runs(id).filter(|(_, run)| run.retry_micros.is_some());
-            for key in retries.map(|(key, _)| key).collect::<Vec<_>>() {
-                self.edit_run(key, |run| run.retry_micros = None);
-            }
             let state = self.state.task_state(id);
             if state.taken_micros > trusted {
                 self.reschedule(id, |state| state.taken_micros = trusted);
@@ -77,7 +82,7 @@ impl Draft {
             let newest = times.chain([self.state.graph_state(id).own_fire_micros]).max().flatten();
             self.edit_graph_state(id, |graph| (graph.newest_micros, graph.paired_micros) = (newest, None));
         }
-        if self.state.task_state(id).last_outcome.is_some_and(|last| last.scheduled_micros > Some(trusted)) {
+        if self.state.task_state(id).last_outcome.as_deref().is_some_and(|last| last.scheduled_micros > Some(trusted)) {
             self.edit_task_state(id, |state| state.last_outcome.get_or_insert_default().scheduled_micros = None);
         }
         // A run that is under way goes on, but as if by hand: its children get its changes and no result.
@@ -101,6 +106,7 @@ impl Draft {
             if fresh != Some(due) {
                 self.edit_task_state(id, |state| state.due_micros = fresh);
             }
+            self.state.fold_if_resting(id, self.now);
         }
     }
 

@@ -64,7 +64,7 @@ impl Draft {
             return self.watch_after(id, watch.cycle_micros - 1, Some(watch));
         }
         let window = watch.deadline_micros - watch.cycle_micros;
-        let last = state.last_outcome.filter(|last| !last.failed).and_then(|last| last.scheduled_micros);
+        let last = state.last_outcome.as_deref().filter(|last| !last.failed).and_then(|last| last.scheduled_micros);
         let is_done = last.max(state.last_success_micros) >= Some(watch.cycle_micros);
         let (name, zone) = (self.state.tasks[&id].name().to_owned(), self.state.zone(id));
         let due = local_words(watch.deadline_micros, &zone);

@@ -162,7 +162,7 @@ impl Draft {
 
     /// A new edge may use the parent's result of the present cycle, so the child need not miss a night.
     fn inherit_result(&mut self, child: TaskId, parent: TaskId) {
-        let Some(last) = self.state.task_state(parent).last_outcome else { return };
+        let Some(last) = self.state.task_state(parent).last_outcome.as_deref().copied() else { return };
         let Some(scheduled) = last.scheduled_micros else { return };
         let cycle = last.cycle_micros.max(self.state.tasks[&parent].interval_after(scheduled));
         if self.now - scheduled < cycle {

@@ -78,11 +78,12 @@ impl Draft {
 
     fn note_outcome(&mut self, id: TaskId, outcome: Outcome, run_state: RunState) {
         self.edit_task_state(id, |state| {
-            let last = state.last_outcome.unwrap_or_default();
+            let last = state.last_outcome.as_deref().copied().unwrap_or_default();
             // The retry of an old run is not the task's newest word, and a run by hand belongs to no cycle.
             if outcome.number >= last.number {
                 let timed = if outcome.scheduled_micros.is_some() { outcome } else { last };
-                state.last_outcome = Some(Outcome { number: outcome.number, failed: outcome.failed, ..timed });
+                state.last_outcome =
+                    Some(Box::new(Outcome { number: outcome.number, failed: outcome.failed, ..timed }));
                 state.set_last_state(run_state);
             }
         });

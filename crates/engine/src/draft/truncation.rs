@@ -4,7 +4,7 @@ use quoron_proto::v1::{TruncateJournalsRequest, TruncateJournalsResponse};
 
 use super::Draft;
 use crate::refusal::Refusal;
-use crate::state::{Cold, TaskId};
+use crate::state::{Cold, TaskId, changed_at_once};
 
 impl Draft {
     pub fn truncate_journals(
@@ -12,7 +12,10 @@ impl Draft {
         request: &TruncateJournalsRequest,
     ) -> Result<TruncateJournalsResponse, Refusal> {
         let ids = if request.names.is_empty() && request.selector.is_empty() {
-            self.state.names_from("").map(|(_, id)| id).collect()
+            let with_journals = self.state.task_states.iter().filter(|(_, state)| state.journal_bytes > 0);
+            let is_mine =
+                |id: &TaskId| !self.state.tasks[id].deleted && self.state.in_scope(self.state.tasks[id].name());
+            changed_at_once(with_journals.map(|(id, _)| *id).filter(is_mine))?
         } else {
             self.state.select(&request.names, &request.selector)?
         };

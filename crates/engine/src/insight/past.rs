@@ -145,9 +145,11 @@ impl State {
         let state = self.task_state(id);
         let is_news =
             state.live_runs == 0 && !matches!(state.last_state(), RunState::Succeeded | RunState::Unspecified);
-        let number = Some(state.held_by_run)
-            .filter(|held| *held != 0)
-            .or(state.last_outcome.filter(|_| is_news).map(|last| last.number));
+        let number = Some(state.held_by_run).filter(|held| *held != 0).or(state
+            .last_outcome
+            .as_deref()
+            .filter(|_| is_news)
+            .map(|last| last.number));
         match number.map(|number| self.record(journal, (id, number))).transpose()?.flatten() {
             Some(run) => self.explain_record(journal, id, &run, None, None),
             None => Ok(Vec::new()),

@@ -1,7 +1,7 @@
 //! Which run may start. Dispatch and the reasons shown to people both come from here.
 
 use quoron_proto::internal::LiveRun;
-use quoron_proto::v1::{RunCause, WaitReason};
+use quoron_proto::v1::{Overlap, RunCause, WaitReason};
 
 use super::{CLUSTER, Live, Needs, RunKey, State, TaskId};
 use crate::policy::Policy;
@@ -36,7 +36,7 @@ impl State {
     }
 
     /// What holds back a run, other than the task's earlier runs and the lack of an agent or of room.
-    fn obstacle(&self, (id, _): RunKey, run: &LiveRun) -> Option<WaitReason> {
+    fn obstacle(&self, key @ (id, _): RunKey, run: &LiveRun) -> Option<WaitReason> {
         let state = self.task_state(id);
         if run.retry_micros.is_some() {
             Some(WaitReason::Retry)
@@ -51,11 +51,19 @@ impl State {
             Some(WaitReason::Predecessor)
         } else if run.started {
             None
+        } else if run.revision != 0 && self.runs_alone(key) && self.started_runs(id).any(|(it, _)| self.runs_alone(it))
+        {
+            // A retry from before the task allowed overlap. Two such runs would end each other's SQL sessions.
+            Some(WaitReason::Overlap)
         } else if state.held_by_run != 0 && !run.requested {
             Some(WaitReason::Held)
         } else {
             self.is_held_by_descendants(id, run).then_some(WaitReason::Descendants)
         }
+    }
+
+    fn runs_alone(&self, key: RunKey) -> bool {
+        self.definition_of(key).task().overlap() != Overlap::Allow
     }
 
     pub(crate) fn is_held_by_descendants(&self, id: TaskId, run: &LiveRun) -> bool {

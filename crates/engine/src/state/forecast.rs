@@ -77,7 +77,7 @@ impl State {
                 Some(run) if run.attempt.is_some() => now.max(micros(run.run().start_time) + expected),
                 Some(run) => now.max(run.retry_micros.unwrap_or(now)) + expected,
                 None if parents_done == now
-                    && state.last_outcome.and_then(|last| last.scheduled_micros).is_some_and(belongs) =>
+                    && state.last_outcome.as_deref().and_then(|last| last.scheduled_micros).is_some_and(belongs) =>
                 {
                     now
                 }

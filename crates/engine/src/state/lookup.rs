@@ -9,6 +9,7 @@ use quoron_proto::v1::{Run, RunCause};
 
 use super::{RunKey, State, TaskId};
 use crate::definition::Definition;
+use crate::limits::MAX_TASKS_PER_CHANGE;
 use crate::refusal::{Reason, Refusal, quoted, suggestion};
 use crate::selector::Selector;
 use crate::settings::Resolved;
@@ -16,6 +17,17 @@ use crate::time::{Micros, micros};
 
 /// How many neighbours in the order of names are tried as the meaning of an unknown one.
 const NEARBY_NAMES: usize = 50;
+
+/// The tasks that a request changes, unless they are too many.
+pub(crate) fn changed_at_once(ids: impl Iterator<Item = TaskId>) -> Result<Vec<TaskId>, Refusal> {
+    let ids: Vec<TaskId> = ids.take(MAX_TASKS_PER_CHANGE + 1).collect();
+    if ids.len() > MAX_TASKS_PER_CHANGE {
+        let advice = "narrow the selector, or name them in parts";
+        let message = format!("one request changes at most {MAX_TASKS_PER_CHANGE} tasks; {advice}");
+        return Err(Refusal::new(Reason::LimitReached, message));
+    }
+    Ok(ids)
+}
 
 /// What a [`LiveRun`] tells.
 pub(crate) trait Live {
@@ -91,13 +103,11 @@ impl State {
         if names.is_empty() && selector.is_empty() {
             return Err(Refusal::invalid("names", "give the names of tasks, or a selector"));
         }
-        let mut ids = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>, _>>()?;
-        if !selector.is_empty() {
-            ids.extend(self.matching(&Selector::parse("selector", selector)?));
-        }
+        let named = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>, _>>()?;
+        let selector = Some(Selector::parse("selector", selector)?).filter(|selector| !selector.is_empty());
         let mut seen = BTreeSet::new();
-        ids.retain(|id| seen.insert(*id));
-        Ok(ids)
+        let matched = selector.iter().flat_map(|selector| self.matching(selector));
+        changed_at_once(named.into_iter().chain(matched).filter(|id| seen.insert(*id)))
     }
 
     /// The tasks in scope, in the order of their names.
@@ -179,5 +189,16 @@ impl State {
 
     pub(crate) fn etag(&self, id: TaskId) -> String {
         format!("{id}-{}-{}", self.tasks[&id].revision, u8::from(!self.task_state(id).inactive))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_changes_exactly_the_limit_and_is_refused_without_a_look_at_the_rest() {
+        assert_eq!(changed_at_once(0..MAX_TASKS_PER_CHANGE as u64).unwrap().len(), MAX_TASKS_PER_CHANGE);
+        assert_eq!(changed_at_once(0..).unwrap_err().reason, Reason::LimitReached);
     }
 }

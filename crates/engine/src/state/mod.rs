@@ -21,7 +21,7 @@ pub(crate) use budgets::{Amounts, CLUSTER, Claim};
 pub use codec::{Corrupt, recovery_mark};
 pub(crate) use forecast::Deadline;
 pub(crate) use key::{Cold, Key, OutboxKey, RunKey, TaskId};
-pub(crate) use lookup::Live;
+pub(crate) use lookup::{Live, changed_at_once};
 pub(crate) use placement::{Needs, working};
 
 use crate::definition::Definition;

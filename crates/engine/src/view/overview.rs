@@ -122,7 +122,7 @@ impl State {
                 .followers
                 .iter()
                 .flat_map(|(parent, children)| self.names.get(parent.as_str()).into_iter().chain(children.keys()));
-            Box::new(families.copied().chain(self.names_from("").map(|(_, id)| id).take_while(|_| with_unlinked)))
+            Box::new(families.copied().chain(with_unlinked.then(|| self.matching(&selector)).into_iter().flatten()))
         } else {
             let id = self.find(focus)?;
             Box::new([id].into_iter().chain(self.ancestors(id, |_| true)).chain(self.with_descendants(&[id], |_| true)))

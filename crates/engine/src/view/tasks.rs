@@ -10,7 +10,8 @@ use crate::selector::Selector;
 use crate::state::{State, TaskId};
 use crate::time::{proto_length, stamp};
 
-const FEW: usize = 10_000;
+/// Up to this many tasks in a condition are sorted by name, in place of a scan of all names.
+const MOST_SORTED: usize = 10_000;
 
 impl State {
     pub fn get_task(&self, name: &str) -> Result<Task, Refusal> {
@@ -49,7 +50,7 @@ impl State {
             TaskCondition::Stopped => Box::new(self.stopped.iter().copied()),
             TaskCondition::Inactive => Box::new(self.inactive.iter().copied()),
         };
-        let ids = Some(ids.take(FEW + 1).collect::<Vec<_>>()).filter(|ids| ids.len() <= FEW)?;
+        let ids = Some(ids.take(MOST_SORTED + 1).collect::<Vec<_>>()).filter(|ids| ids.len() <= MOST_SORTED)?;
         Some(ids.into_iter().filter(|id| !self.tasks[id].deleted).map(|id| (self.tasks[&id].name(), id)).collect())
     }
 

@@ -92,3 +92,28 @@ fn a_new_leaders_false_leap_is_undone_though_no_fire_was_stored() {
     world.set_clock("2027-01-04T00:10:00Z");
     assert_eq!(micros(world.status("a").next_fire_time), time("2027-01-04T01:00:00Z"));
 }
+
+#[test]
+fn undoing_a_leap_repeats_no_fire_that_a_faster_clock_had_taken() {
+    let mut world = World::new("- {name: a, schedule: '*/10 * * * * *', steps: [shell: ok]}");
+    world.pass("31s");
+    world.fail_over("10years");
+    world.set_clock("2027-01-04T00:00:29Z");
+    world.pass("15s");
+    let runs_of = |fire| world.journal("a").iter().filter(|line| **line == format!("{fire} succeeded")).count();
+    assert_eq!((runs_of("00:00:30"), runs_of("00:00:40")), (1, 1));
+}
+
+#[test]
+fn a_deleted_tasks_cleanup_does_not_wait_for_the_false_future() {
+    let task = "- {name: a, steps: [{shell: sleep 1h, on_stop: ok}]}";
+    let mut world = World::new(task);
+    world.run("a");
+    world.set_clock("2037-01-04T00:00:00Z");
+    world.plan("a", ["fail"]);
+    world.ask(|draft| draft.delete_task("a", "")).unwrap();
+    world.set_clock("2027-01-04T00:01:00Z");
+    world.apply(task);
+    world.run("a");
+    assert_eq!(world.journal("a"), ["00:01 running"]);
+}

@@ -279,3 +279,15 @@ fn a_deep_chain_and_a_wide_fan_need_no_deep_stack() {
     };
     small_stack.spawn(story).unwrap().join().unwrap();
 }
+
+#[test]
+fn parents_under_skip_do_not_take_turns_while_their_child_starves() {
+    // Only `a` has a result of the first cycle.
+    let mut world = World::new(
+        "- {name: a, schedule: '*/4 * * * *', overlap: skip, steps: [shell: sleep 1s]}
+  - {name: b, schedule: '*/4 * * * *', start: '2027-01-04T00:05:00Z', overlap: skip, steps: [shell: sleep 1s]}
+  - {name: c, schedule: '* * * * *', after: [a, b], steps: [shell: ok]}",
+    );
+    world.pass("1h");
+    assert!(world.times("c").len() >= 13, "{}", world.order());
+}

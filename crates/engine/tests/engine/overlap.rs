@@ -89,3 +89,15 @@ fn a_fire_that_cannot_start_within_its_deadline_is_dropped() {
     world.pass("9m");
     assert_eq!(world.journal("a")[3..], ["00:25 late", "00:30 queued"]);
 }
+
+#[test]
+fn two_runs_that_keep_to_a_definition_without_allow_do_not_overlap_after_an_edit() {
+    let mut world = World::new("- {name: a, steps: [shell: sleep 1m]}");
+    world.plan("a", ["fail"]);
+    world.run("a");
+    world.run("a");
+    world.retry("a", 1, false).unwrap();
+    world.apply("- {name: a, overlap: allow, steps: [shell: sleep 1m]}");
+    world.pass("5m");
+    assert_eq!(world.started()[1..], ["00:00 a.2.1 on one", "00:01 a.1.1 on one"]);
+}

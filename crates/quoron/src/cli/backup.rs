@@ -73,12 +73,10 @@ async fn save(session: &Session, given: &Path) -> Result<u64> {
 async fn download(session: &Session, write: impl FnMut(&[u8]) -> Result<()> + Send + 'static) -> Result<u64> {
     let open = |connection| async { BackupServiceClient::new(connection).create_backup(CreateBackupRequest {}).await };
     let stream = session.client()?.open(open).await?;
-    let shows_progress = io::stderr().is_terminal();
-    let mut download = Download { stream, write, unread: Bytes::new(), received: 0, shows_progress };
+    let mut download = Download { stream, write, unread: Bytes::new(), received: 0, progress: print::Progress::new() };
     // On a thread of its own, so that a slow disk or pipe does not keep the connection from answering pings.
     let verify = move || {
         let verified = quoron_store::verify_backup(&mut download, Path::new("what the server sent"));
-        download.show("");
         match verified {
             Err(quoron_store::Error::Io { cause, .. }) => Err(cause.downcast::<Failure>()?.0),
             verified => Ok(verified.map(|()| download.received)?),
@@ -97,7 +95,7 @@ struct Download<W> {
     write: W,
     unread: Bytes,
     received: u64,
-    shows_progress: bool,
+    progress: print::Progress,
 }
 
 impl<W: FnMut(&[u8]) -> Result<()>> Download<W> {
@@ -107,17 +105,10 @@ impl<W: FnMut(&[u8]) -> Result<()>> Download<W> {
             let Some(piece) = piece.map_err(quoron_client::Error::Refused).context("the backup failed")? else { break };
             (self.write)(&piece.data)?;
             self.received += piece.data.len() as u64;
-            self.show(&format!("{} of {} MiB", self.received >> 20, piece.total_bytes >> 20));
+            self.progress.show(format_args!("{} of {} MiB", self.received >> 20, piece.total_bytes >> 20));
             self.unread = piece.data;
         }
         Ok(())
-    }
-
-    fn show(&self, progress: &str) {
-        if self.shows_progress {
-            // Overwrites the line. A backup is worth more than its progress, so a failure is passed over.
-            let _ = write!(io::stderr(), "\r{progress}\x1b[K");
-        }
     }
 }
 
@@ -170,7 +161,8 @@ fn report(Refounded { cluster_id, name, replaced }: &Refounded, data_dir: &Path,
         "{folder} now holds the new cluster {cluster_id}, with {name} as its only server.\n{kept}\n\
          Next:\n\
          1. Make sure that the old cluster's servers stay stopped.\n\
-         2. Start this one without --peers or --join: quoron serve --name {name} --data-dir {folder}\n\
+         2. Start this one with its usual secret and address, but without --peers or --join: \
+         quoron serve --name {name} --data-dir {folder} ...\n\
          3. Start the others on empty data folders, with --join and this server's address.\n\
          4. The cluster is paused. Look at the uncertain runs with `quoron runs TASK`, then `quoron resume`."
     ))

@@ -50,8 +50,9 @@ impl Check {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let (client, Targets { names, selector }) = (session.client()?, self.targets);
         let mut request = CheckTasksRequest { names, selector: selector.unwrap_or_default(), ..Default::default() };
-        let mut findings = Vec::new();
+        let (mut findings, mut progress) = (Vec::new(), print::Progress::new());
         loop {
+            progress.show(format_args!("Checking; {} findings so far", findings.len()));
             let page = client.check_tasks(request.clone()).await?;
             findings.extend(page.findings);
             if page.next_page_token.is_empty() {
@@ -59,6 +60,7 @@ impl Check {
             }
             request.page_token = page.next_page_token;
         }
+        drop(progress);
         if session.json() { print::list("findings", &findings) } else { print::text(&report(findings)) }
     }
 }

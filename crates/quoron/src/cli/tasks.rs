@@ -24,8 +24,9 @@ fn matching(selector: Option<String>) -> ListTasksRequest {
 
 pub async fn all_tasks(client: &Client, mut request: ListTasksRequest) -> Result<Vec<Task>> {
     request.page_size = PAGE_SIZE;
-    let mut tasks = Vec::new();
+    let (mut tasks, mut progress) = (Vec::new(), print::Progress::new());
     loop {
+        progress.show(format_args!("Read {} tasks", tasks.len()));
         let page = client.list_tasks(request.clone()).await?;
         tasks.extend(page.tasks);
         if page.next_page_token.is_empty() {
@@ -224,16 +225,15 @@ impl Change {
         }
         let verb = if self.dry_run { format!("Would {}", print::words(action)) } else { done.to_owned() };
         let count = print::count(response.count, "task");
-        if !response.affected.is_empty() {
-            let names = response.affected.join(", ");
-            print::text(&format!(
-                "These no longer wait for it, or no longer run if they follow nothing else: {names}"
-            ))?;
-        }
         print::text(&match response.names.as_slice() {
             [] => format!("{verb} {count}."),
             [name] => format!("{verb} {name}."),
             names => format!("{}{verb} {count}.", print::indented(&names.join("\n"))),
-        })
+        })?;
+        if response.affected.is_empty() {
+            return Ok(());
+        }
+        let names = response.affected.join(", ");
+        print::text(&format!("Descendants no longer wait, or no longer run if they follow nothing else: {names}"))
     }
 }

@@ -85,9 +85,11 @@ impl Graph {
         let waits_for_stuck = |time| node.parents_stuck.least().is_some_and(|stuck| stuck <= time);
         let is_paired = graph.paired_micros.is_some_and(|time| !waits_for_stuck(time));
         let same_cycle = |(newest, coming): (Micros, Micros)| coming <= newest + graph.cycle_micros / 2;
-        node.awaits_cycle = !is_stuck && graph.newest_micros.zip(node.missing_coming.least()).is_some_and(same_cycle);
+        let awaited =
+            graph.newest_micros.zip(node.missing_coming.least()).filter(|times| !is_stuck && same_cycle(*times));
+        node.awaited_cycle = awaited.map(|(newest, coming)| newest.max(coming));
         node.is_busy =
-            !is_stuck && (is_paired || node.awaits_cycle || state.live_runs(id).any(|(_, run)| run.awaited == 0));
+            !is_stuck && (is_paired || awaited.is_some() || state.live_runs(id).any(|(_, run)| run.awaited == 0));
         if task.inactive || task.held_by_run != 0 {
             return Down::default();
         }

@@ -59,8 +59,9 @@ struct Node {
     missing_coming: Times,
     /// It has, or waits for, work that keeps its ancestors from starting.
     is_busy: bool,
-    /// It lacks a result that is on its way, for the cycle whose other results it holds.
-    awaits_cycle: bool,
+    /// It lacks a result that is on its way, for the cycle whose other results it holds. Its run will
+    /// be scheduled for this time at the earliest.
+    awaited_cycle: Option<Micros>,
 
     up: Up,
     busy_children: u32,

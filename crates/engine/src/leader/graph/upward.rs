@@ -27,8 +27,12 @@ impl Graph {
             let node = self.node(id);
             let new = Up {
                 busy: node.is_busy || node.busy_children > 0,
-                asks: node.awaits_cycle || (node.asking_children > 0 && state.next_result(id).is_none()),
-                demand: node.children_demands.greatest().max(state.graph_state(id).paired_micros),
+                asks: node.awaited_cycle.is_some() || (node.asking_children > 0 && state.next_result(id).is_none()),
+                demand: node
+                    .children_demands
+                    .greatest()
+                    .max(state.graph_state(id).paired_micros)
+                    .max(node.awaited_cycle),
             };
             let old = std::mem::replace(&mut node.up, new);
             if old == new {

@@ -1,5 +1,6 @@
 //! All output of client commands. Nothing here panics on a closed pipe, and only `bytes` lets control characters out.
 
+mod progress;
 mod table;
 pub mod time;
 
@@ -12,6 +13,7 @@ use quoron_proto::reflect::dynamic;
 use quoron_taskfile::{disturbs_terminal, scalar};
 use serde::Serialize;
 
+pub use self::progress::Progress;
 pub use quoron_proto::words;
 pub use table::Table;
 

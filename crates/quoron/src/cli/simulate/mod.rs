@@ -1,6 +1,5 @@
 //! `simulate`.
 
-mod progress;
 mod scenario;
 mod timeline;
 
@@ -16,7 +15,6 @@ use quoron_proto::v1::{PolicyCost, Run, RunState};
 use quoron_taskfile::scalar::parse_duration;
 use serde_json::json;
 
-use self::progress::with_progress;
 use super::insight::costs_table;
 use super::print::{self, time};
 use super::session::Session;
@@ -138,4 +136,9 @@ fn ending(trace: &Trace, origin: &str) -> Option<String> {
     let (end, after) = (time::full(last.end_time), time::took(last.scheduled_time, last.end_time));
     let runs = print::count(trace.cost(None).ran, "run");
     Some(format!("{runs}; the last, of {}, ends at {end}, {after} after {origin}.", last.task))
+}
+
+fn with_progress<T>(work: impl FnOnce(quoron_engine::simulation::Progress) -> T) -> T {
+    let mut line = print::Progress::new();
+    work(&mut |share| line.show(format_args!("Simulating: {:.0}%", share * 100.0)))
 }
