@@ -67,8 +67,9 @@ fn wipe(cluster: &mut Cluster, name: &str) {
     let server = cluster.server_mut(name);
     assert!(server.terminate().success());
     fs::remove_dir_all(server.data_dir()).unwrap();
+    let earlier = server.log().len();
     server.start();
-    wait_for("the server to join again", || server.log().rsplit("listening").next().unwrap().contains("ready"));
+    wait_for("the server to join again", || server.log()[earlier..].contains("ready"));
     settle(cluster);
 }
 

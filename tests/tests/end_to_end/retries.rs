@@ -12,7 +12,7 @@ fn a_pending_retry_survives_the_leader_and_resumes_at_the_failed_step() {
     let mut cluster = servers_without_agents(3).start();
     let _agent = cluster.start_agent("worker", &[], &[]);
     let steps = json!([{"shell": "echo first >> trace"}, {"shell": "test $QUORON_ATTEMPT = 2"}]);
-    define(&cluster, [json!({"name": "flaky", "retries": 1, "retry_delay": "3s", "steps": steps})]);
+    define(&cluster, [json!({"name": "flaky", "retries": 1, "retry_delay": "5s", "steps": steps})]);
     cluster.start_run("flaky");
     let due = wait_for_some("the first failure", || cluster.run("flaky", 1).retry_time);
     let leader = cluster.leader();

@@ -34,6 +34,7 @@ fn dropped(cluster: &Cluster, task: &str, reason: DropReason) -> u64 {
 #[test]
 fn fires_that_find_a_task_busy_become_one_run_and_a_dropped_record() {
     let cluster = servers(1).start();
+    wait_for_agents(&cluster);
     define(&cluster, [ticking("slow", HELD)]);
     wait_for("fires to be coalesced", || dropped(&cluster, "slow", DropReason::Coalesced) >= 3);
     let runs = cluster.runs("slow");

@@ -96,7 +96,7 @@ fn calls_have_output_changes_errors_timeouts_and_cancels() {
     let (mut cluster, replicas) = pairs(1);
     let steps = json!([{"handler": "sweep", "on_stop": "touch tidied"}]);
     let held = with(sweep("held", "1", "600"), json!({"steps": steps}));
-    let slow = with(sweep("slow", "1", "600"), json!({"timeout": "1s"}));
+    let slow = with(sweep("slow", "1", "600"), json!({"timeout": "3s"}));
     define(&cluster, [sweep("quick", "3", "0"), sweep("broken", "many", "0"), held, slow]);
     cluster.start_run("held");
     wait_for_line(&replicas, "began held.1.1");
@@ -106,11 +106,11 @@ fn calls_have_output_changes_errors_timeouts_and_cancels() {
     assert_eq!(quick.steps[0].output, "sweeping item 1\nsweeping item 2\nsweeping item 3\n");
     assert_mentions(&fail_run(&cluster, "broken").steps[0].error, &["ValueError", "many"]);
     assert_eq!(step_states(&fail_run(&cluster, "slow")), [(1, TimedOut)]);
-    assert_mentions(&replicas[0].log(), &["stopped slow.1.1"]);
+    wait_for_line(&replicas, "stopped slow.1.1");
     cluster.cli(&["cancel", "held"]).success();
     let held = cluster.wait_for_state("held", 1, RunState::Cancelled);
     assert_eq!((held.steps[0].state(), held.steps[0].output.as_str()), (Cancelled, "sweeping item 1\n"));
-    assert_mentions(&replicas[0].log(), &["stopped held.1.1"]);
+    wait_for_line(&replicas, "stopped held.1.1");
     assert!(cluster.sandbox.path("tidied").exists());
 
     assert!(cluster.servers[0].terminate().success());
@@ -244,6 +244,19 @@ fn a_burst_of_calls_is_shared_by_two_streams_and_each_comes_once() {
             async { Ok(None) }
         })
     });
+    define(&cluster, ["first", "second"].map(|name| sweep(name, "0", "0")));
+    let mut answered = BTreeSet::new();
+    wait_for("both streams to be open", || {
+        let runs = cluster
+            .call(|client| {
+                client.run_tasks(RunTasksRequest { names: vec!["first".into(), "second".into()], ..Default::default() })
+            })
+            .unwrap()
+            .runs;
+        runs.iter().for_each(|run| drop(cluster.wait_for_state(&run.task, run.number, RunState::Succeeded)));
+        answered.extend(calls.try_iter().map(|(stream, _)| stream));
+        answered.len() == 2
+    });
     let names: Vec<String> = (0..1000).map(|number| format!("t{number}")).collect();
     define(&cluster, names.iter().map(|name| sweep(name, "0", "0")));
     cluster.call(|client| client.run_tasks(RunTasksRequest { names: names.clone(), ..Default::default() })).unwrap();
@@ -299,7 +312,9 @@ fn a_server_raises_its_limit_on_open_files_and_steps_keep_theirs_and_huge_pages(
     let mut server = sandbox.process("server", command);
     server.spawn();
     wait_for("the step", || !sandbox.read("limit").is_empty());
-    assert!(sandbox.read("limit").starts_with("200 THP_enabled: 1\n"));
+    let own = std::fs::read_to_string("/proc/self/status").unwrap();
+    let huge_pages = own.lines().find_map(|line| line.strip_prefix("THP_enabled:")).unwrap().trim();
+    assert!(sandbox.read("limit").starts_with(&format!("200 THP_enabled: {huge_pages}\n")));
     let limits = std::fs::read_to_string(format!("/proc/{}/limits", server.pid())).unwrap();
     let line = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
     assert_eq!(line.split_whitespace().next(), line.split_whitespace().nth(1));
