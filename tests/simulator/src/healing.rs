@@ -19,6 +19,8 @@ impl World {
         (self.climate.healed, self.cluster.trap) = (true, None);
         (0..SERVERS).for_each(|server| self.set_clock(server, 0));
         self.await_answers()?;
+        // A copy of a request that was refused may still be on its way, and must not undo what follows.
+        self.requests.iter_mut().for_each(|request| request.is_outdated = true);
         let names: Vec<_> = (0..self.climate.tasks).map(tasks::name).collect();
         for task in names.iter().cloned().chain([String::new()]) {
             self.request(Edit::Pause { task, paused: false });

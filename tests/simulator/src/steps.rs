@@ -78,8 +78,9 @@ impl World {
         }
         let (length, end) = self.draw_fate();
         self.after(length, move |world| {
-            if let Some(marker) = marker.filter(|_| end != End::Failed && world.work.executing.contains_key(&key)) {
-                world.work.markers.insert(marker);
+            let commits = end != End::Failed && world.work.executing.contains_key(&key);
+            // The marker is a primary key, so of two transactions that insert it only one has an effect.
+            if marker.is_some_and(|marker| commits && world.work.markers.insert(marker)) {
                 world.check_effect(key)?;
             }
             world.end_step(key, end)
