@@ -1,11 +1,11 @@
 # From the repository's root: docker build -f config/Dockerfile -t quoron:0.1.0 .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked -p quoron
 
 # Debian has the bash that shell steps need.
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 # Debian keeps only the newest version of a package, so a pinned one would soon fail to install.
 # hadolint ignore=DL3008
 RUN apt-get update \

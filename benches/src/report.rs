@@ -39,7 +39,7 @@ fn grid(rows: &[Row]) -> Vec<String> {
     let line = |(title, cells): &(&str, Vec<(&str, &Row)>)| {
         let cell = |column| {
             let row = cells.iter().find(|(known, _)| known == column).map(|(_, row)| row);
-            let figure = row.map(|row| number(row.series[0].median())).unwrap_or_default();
+            let figure = row.map_or_default(|row| number(row.series[0].median()));
             format!("{figure:>15}{}", if row.is_some_and(|row| miss(row).is_some()) { '!' } else { ' ' })
         };
         let Metric { unit, goal, .. } = cells[0].1.metric;
@@ -58,7 +58,7 @@ fn series_line(series: &Series) -> String {
 }
 
 fn goal_line(row: &Row, verdict: &Verdict) -> String {
-    let to_peer = verdict.ratio_to_peer.map(|ratio| format!(", {ratio:.2} × the peer")).unwrap_or_default();
+    let to_peer = verdict.ratio_to_peer.map_or_default(|ratio| format!(", {ratio:.2} × the peer"));
     format!(
         "    goal  {:<44}{:>9}   {}: Quoron is at {:.2} × the goal{to_peer}",
         rule(row.metric.goal),

@@ -13,7 +13,7 @@ const BLOCK_BYTES: u64 = 512;
 /// The process's PSS.
 pub fn memory_mebibytes(pid: u32) -> Result<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let kibibytes = text.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"));
+    let kibibytes = text.lines().find_map(|line| line.strip_circumfix("Pss:", "kB"));
     Ok(kibibytes.context("smaps_rollup has no Pss")?.trim().parse::<f64>()? / 1024.0)
 }
 

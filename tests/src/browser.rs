@@ -75,7 +75,7 @@ impl Browser {
 
     fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, Value> {
         let request = self.client.request(method, format!("{}{path}", self.session));
-        let request = request.body(body.map(|body| body.to_string()).unwrap_or_default());
+        let request = request.body(body.map_or_default(|body| body.to_string()));
         let answer = block_on(async { request.send().await?.bytes().await }).expect("chromedriver answers");
         let value = serde_json::from_slice::<Value>(&answer).expect("JSON")["value"].take();
         if value.get("error").is_some() { Err(value["message"].clone()) } else { Ok(value) }

@@ -40,7 +40,7 @@ impl Cluster {
     pub fn wait_until_healthy(&self) {
         wait_for("all servers to catch up", || {
             let status = self.call(|client| client.get_cluster(v1::GetClusterRequest {}));
-            let servers = status.map(|status| status.servers).unwrap_or_default();
+            let servers = status.map_or_default(|status| status.servers);
             servers.iter().filter(|server| server.voter && server.reachable && server.lag == 0).count()
                 == self.servers.len()
         });

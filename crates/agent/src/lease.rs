@@ -57,7 +57,7 @@ impl Lease {
 }
 
 fn deadline(asked: Option<Moment>, length: Duration) -> Moment {
-    asked.map(|asked| asked.after(length.saturating_sub(MIN_MARGIN.max(length / 10)))).unwrap_or_default()
+    asked.map_or_default(|asked| asked.after(length.saturating_sub(MIN_MARGIN.max(length / 10))))
 }
 
 /// One attempt's view of the lease. It ends with the period in which the attempt began.

@@ -44,7 +44,7 @@ impl Error {
     /// What is wrong with the request, by paths such as `tasks[3].steps[0].sql`.
     pub fn violations(&self) -> Vec<FieldViolation> {
         let details = self.status().and_then(Status::get_details_bad_request);
-        details.map(|details| details.field_violations).unwrap_or_default()
+        details.map_or_default(|details| details.field_violations)
     }
 
     pub fn status(&self) -> Option<&Status> {

@@ -199,7 +199,7 @@ impl Consensus {
         match failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).as_deref() {
             Some(Error::Membership(cause)) => Error::Membership(cause.clone()),
             Some(Error::Stopped(cause)) => Error::stopped(cause),
-            other => Error::Stopped(other.map(Error::to_string).unwrap_or_default()),
+            other => Error::Stopped(other.map_or_default(Error::to_string)),
         }
     }
 

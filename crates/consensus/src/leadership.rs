@@ -1,6 +1,5 @@
 //! Turns openraft's metrics into the one fact that the server acts on: who leads.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -57,7 +56,7 @@ impl Leadership {
 }
 
 /// Keeps `node.leadership` true. It ends only when openraft does.
-pub async fn track(node: &Node) -> Result<Infallible, Error> {
+pub async fn track(node: &Node) -> Result<!, Error> {
     // These change less often than the full metrics, and on a leader not with each entry.
     let mut roles = node.raft.server_metrics();
     let patience = PATIENCE_TIMEOUTS * node.config.election_timeout;
@@ -121,7 +120,7 @@ async fn cause_of_stop(node: &Node) -> Error {
 }
 
 /// Reports this server as the leader whenever it has a quorum and has applied all that it ever proposed.
-async fn lead(node: &Node, term: u64, patience: Duration) -> Infallible {
+async fn lead(node: &Node, term: u64, patience: Duration) -> ! {
     let publish = |next| node.leadership.send_if_modified(|current| current.replace_by(next));
     let period = QUIET_TIMEOUTS * node.config.election_timeout;
     // An error means that openraft stopped, upon which this future is dropped.

@@ -1,7 +1,6 @@
 //! What the parts of one server share, and the background work that keeps it going.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,7 +57,7 @@ impl Node {
         }
     }
 
-    async fn take_part(&self) -> Result<Infallible, Error> {
+    async fn take_part(&self) -> Result<!, Error> {
         let belong = async {
             founding::complete(self).await?;
             enlisting::keep_place(self).await
@@ -116,7 +115,7 @@ impl Node {
         }
     }
 
-    async fn compact(&self) -> Result<Infallible, Error> {
+    async fn compact(&self) -> Result<!, Error> {
         loop {
             self.store.snapshot_due().await;
             self.raft.trigger().snapshot().await.map_err(Error::stopped)?;

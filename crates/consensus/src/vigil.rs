@@ -3,7 +3,6 @@
 //! A host that outlives the process closes its connections and refuses new ones. A host that fails says nothing, and
 //! is left to the timeout. A mistake deposes nobody, as the pre-vote needs a majority that has seen the same.
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +29,7 @@ impl Drop for HangUpGuard {
     }
 }
 
-pub async fn keep(node: &Node) -> Result<Infallible, Error> {
+pub async fn keep(node: &Node) -> Result<!, Error> {
     let mut roles = node.raft.server_metrics();
     loop {
         node.leader_hung_up.notified().await;

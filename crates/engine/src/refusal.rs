@@ -94,7 +94,7 @@ pub(crate) fn suggestion<'a>(given: &str, known: impl Iterator<Item = &'a str>) 
         .map(|name| (strsim::damerau_levenshtein(&given, &name.to_lowercase()), name))
         .filter(|(distance, _)| *distance <= 2 && *distance < given.len())
         .min()
-        .map_or_else(String::new, |(_, name)| format!("; did you mean {}?", quoted(name)))
+        .map_or_default(|(_, name)| format!("; did you mean {}?", quoted(name)))
 }
 
 /// Names for a message; of a long list, the first ones and how many more.

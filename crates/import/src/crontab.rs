@@ -200,7 +200,7 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
 
 fn unquoted(text: &str) -> &str {
     let text = text.trim_ascii();
-    ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+    ['"', '\''].iter().find_map(|&quote| text.strip_circumfix(quote, quote)).unwrap_or(text)
 }
 
 /// A hint for the name: the first program in the command that does more than prepare for another.

@@ -28,7 +28,7 @@ pub(crate) fn objects(source: &Source) -> Result<Vec<Fields>, String> {
 
 impl Fields {
     pub fn take(&mut self, path: &str) -> Value {
-        self.0.pointer_mut(path).map(Value::take).unwrap_or_default()
+        self.0.pointer_mut(path).map_or_default(Value::take)
     }
 
     pub fn has(&self, path: &str) -> bool {

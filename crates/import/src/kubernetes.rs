@@ -179,7 +179,7 @@ fn expand(mut text: &str, variables: &BTreeMap<String, String>) -> Result<String
             text = rest;
         } else {
             expanded.push('$');
-            text = after.strip_prefix('$').unwrap_or(after);
+            text = after.trim_prefix('$');
         }
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! Forwarding works on HTTP, below the services, so no RPC needs code for it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -48,10 +47,10 @@ pub struct Gate {
 
 impl Service<Request<Body>> for Gate {
     type Response = Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+    type Error = !;
+    type Future = BoxFuture<'static, Result<Response<Body>, !>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), !>> {
         Poll::Ready(Ok(()))
     }
 
@@ -95,7 +94,7 @@ fn ending_with(
             http_body::Frame::trailers(trailers)
         });
         // The first trailers end the response, so the second are sent only if the real ones never came.
-        Body::new(StreamBody::new(frames.chain(broken).map(Ok::<_, Infallible>)))
+        Body::new(StreamBody::new(frames.chain(broken).map(Ok::<_, !>)))
     })
 }
 

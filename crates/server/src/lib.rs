@@ -12,7 +12,6 @@ mod rights;
 mod services;
 mod status;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use quoron_consensus::Consensus;
@@ -93,7 +92,7 @@ impl Server {
     }
 
     /// A transport for generated clients in this process. Their calls are checked and forwarded like any other.
-    pub fn transport(&self) -> BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Infallible> {
+    pub fn transport(&self) -> BoxCloneSyncService<http::Request<Body>, http::Response<Body>, !> {
         BoxCloneSyncService::new(self.gate.clone())
     }
 

@@ -18,7 +18,7 @@ pub fn required(path: &str) -> Right {
     use Role::{Admin, Agent, Operator, Viewer};
 
     let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or((path, ""));
-    match (service.strip_prefix("quoron.v1.").unwrap_or(service), method) {
+    match (service.trim_prefix("quoron.v1."), method) {
         ("grpc.health.v1.Health" | "/healthz" | "/readyz", _)
         | ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => Nothing,
 

@@ -152,7 +152,7 @@ impl<D: Driver> Step<'_, D> {
         self.may_go_on()?;
         match self.stoppable(session.handle(), clerk.open(session, once)).await.map_err(explain)? {
             Opening::Committed { changes } => {
-                let count = changes.map(|rows| format!(" (rows affected: {rows})")).unwrap_or_default();
+                let count = changes.map_or_default(|rows| format!(" (rows affected: {rows})"));
                 let text = format!("once: an earlier attempt committed this step{count}, so it is not repeated\n");
                 (self.request.output)(text.as_bytes());
                 report.changes = changes;

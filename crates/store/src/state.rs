@@ -1,7 +1,6 @@
 //! The replicated map: sled, with a bounded buffer in front and a thread that writes behind.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -33,8 +32,8 @@ struct Buffer {
     /// Oldest first. The first may be partly in sled.
     frozen: VecDeque<Arc<Layer>>,
     /// For each frozen layer: disconnects when the views that are older than its freezing are gone.
-    unpinned: VecDeque<mpsc::Receiver<Infallible>>,
-    pin: (Pin, mpsc::Receiver<Infallible>),
+    unpinned: VecDeque<mpsc::Receiver<!>>,
+    pin: (Pin, mpsc::Receiver<!>),
     closing: bool,
 }
 
@@ -170,7 +169,7 @@ impl State {
         }
     }
 
-    fn next_layer(&self) -> Option<(Arc<Layer>, mpsc::Receiver<Infallible>)> {
+    fn next_layer(&self) -> Option<(Arc<Layer>, mpsc::Receiver<!>)> {
         let buffer = &mut self.buffer.lock();
         let idle = |buffer: &Buffer| buffer.frozen.is_empty() && !buffer.closing;
         self.changed.wait_while(buffer, |buffer| idle(buffer) && buffer.newest.bytes() == 0);

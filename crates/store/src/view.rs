@@ -1,6 +1,5 @@
 //! The state at one moment: sled, under the layers that it has yet to receive.
 
-use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::{io, iter};
@@ -14,7 +13,7 @@ use crate::layer::{Layer, directed};
 pub type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + 'a>;
 
 /// While one exists, changes that came after it was taken are kept out of sled, whose iterators would show them.
-pub type Pin = mpsc::Sender<Infallible>;
+pub type Pin = mpsc::Sender<!>;
 
 pub struct View {
     pub disk: Arc<Blocks>,

@@ -109,7 +109,7 @@ where
     T: FromStr + TryFrom<u64> + std::fmt::Display,
 {
     // Some JSON writers give every number a point.
-    let whole = text.strip_suffix(".0").unwrap_or(text);
+    let whole = text.trim_suffix(".0");
     let number = if is_size(field) { T::try_from(parse_size(text)?).ok() } else { whole.parse().ok() };
     number.ok_or_else(|| format!("expected a whole number from {least} to {most}, not {text:?}"))
 }
@@ -126,7 +126,7 @@ fn format_enum(options: &EnumDescriptor, number: i32) -> String {
     let Some(value) = options.get_value(number) else { return number.to_string() };
     let zero = options.default_value();
     let prefix = zero.name().strip_suffix("UNSPECIFIED").unwrap_or_default();
-    value.name().strip_prefix(prefix).unwrap_or(value.name()).to_ascii_lowercase()
+    value.name().trim_prefix(prefix).to_ascii_lowercase()
 }
 
 fn parse_enum(options: &EnumDescriptor, text: &str) -> Result<i32, String> {

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use quoron_template::Dialect::{self, MySql, Postgres, Sqlite};
@@ -106,7 +108,7 @@ fn what_one_dialect_accepts_waits_for_the_real_one() {
         assert_eq!(check_sql(script, &is_known), Ok(()), "{script}");
         assert!(parse_sql(script, refusing, &is_known).is_err(), "{script}");
     }
-    assert!(matches!(parse_sql("SELECT $1, {{run}}", Postgres, &is_known), Err(Error::NativeMarker { .. })));
+    assert_matches!(parse_sql("SELECT $1, {{run}}", Postgres, &is_known), Err(Error::NativeMarker { .. }));
 }
 
 #[test]

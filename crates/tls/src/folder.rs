@@ -41,7 +41,7 @@ impl std::str::FromStr for Subject {
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
             return Err("a name consists of ASCII letters, digits, `_`, `-` and `.`".to_owned());
         }
-        let is_host = |host: &str| ServerName::try_from(host.strip_prefix("*.").unwrap_or(host)).is_ok();
+        let is_host = |host: &str| ServerName::try_from(host.trim_prefix("*.")).is_ok();
         let given = given.split(',').map(|host| host.trim().trim_matches(['[', ']']));
         let mut hosts = Vec::new();
         // A server's name, such as `1`, need not be a possible host.

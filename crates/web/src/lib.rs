@@ -10,7 +10,6 @@ mod sign_in;
 mod visit;
 mod widgets;
 
-use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
@@ -23,7 +22,7 @@ use tower::util::BoxCloneSyncService;
 pub use sign_in::sign_in_link;
 
 /// The way to the API of the server that the console is part of.
-pub type Transport = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
+pub type Transport = BoxCloneSyncService<Request<Body>, Response<Body>, !>;
 
 /// A form may hold the largest task, encoded.
 const MAX_FORM_BYTES: usize = 12 << 20;

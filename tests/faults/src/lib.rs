@@ -3,6 +3,8 @@
 //! The `plan` deals faults from a seed, and `inject` makes them troubles for the `rig`. Meanwhile the `load` runs and
 //! `callers` change tasks. In the end the `evidence` becomes a `history`, which `check` judges.
 
+#![cfg_attr(test, expect(clippy::single_range_in_vec_init, reason = "these are lists of spans of time"))]
+
 mod callers;
 mod check;
 mod evidence;

@@ -144,7 +144,7 @@ impl<'a> Trial<'a> {
         for index in self.rig.members.clone() {
             self.rig.until(&format!("{} to be one of the voters {members:?}", NAMES[index]), |_| {
                 let status = within(STATUS_PATIENCE, self.servers[index].get_cluster(Default::default()));
-                let servers = status.and_then(Result::ok).map(|status| status.servers).unwrap_or_default();
+                let servers = status.and_then(Result::ok).map_or_default(|status| status.servers);
                 let is_sound = |name: &&str| servers.iter().any(|it| it.name == *name && it.voter && it.reachable);
                 servers.len() == members.len() && members.iter().all(is_sound)
             })?;

@@ -186,7 +186,7 @@ fn a_backup_holds_no_secret() {
     fail_run(&cluster, "tell");
     cluster.cli(&["backup", "saved"]).success();
 
-    let backup = String::from_utf8_lossy(&fs::read(cluster.sandbox.path("saved")).unwrap()).into_owned();
+    let backup = String::from_utf8_lossy_owned(fs::read(cluster.sandbox.path("saved")).unwrap());
     assert_mentions(&backup, &["told ***", "reader"]);
     for secret in [SECRET, &token, password, step_secret] {
         assert!(!backup.contains(secret), "{secret} is in the backup");

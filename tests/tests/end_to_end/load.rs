@@ -1,5 +1,6 @@
 //! Many fires through many failovers, and many agents.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -74,7 +75,7 @@ async fn idle_agent(name: String, address: String, grants: Arc<AtomicUsize>) -> 
     for sequence in 1.. {
         say(Said::Renew(Renew { sequence }))?;
         let answer = responses.message().await.ok()??.message;
-        assert!(matches!(answer, Some(Heard::Grant(_))), "{answer:?}");
+        assert_matches!(answer, Some(Heard::Grant(_)));
         grants.fetch_add(1, Ordering::Relaxed);
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

@@ -18,7 +18,7 @@ use crate::support::*;
 fn get(server: &Server, path: &str, token: Option<&str>) -> (u16, String) {
     let mut stream = TcpStream::connect(server.address()).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let token = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
+    let token = token.map_or_default(|token| format!("Authorization: Bearer {token}\r\n"));
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{token}\r\n").unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();

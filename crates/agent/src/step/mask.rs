@@ -25,7 +25,7 @@ impl Secrets {
     pub fn mask_text(&self, text: &mut String) {
         let mut masked = Vec::new();
         Masker::new(self).write(text.as_bytes(), true, |piece| masked.extend_from_slice(piece));
-        *text = String::from_utf8_lossy(&masked).into_owned();
+        *text = String::from_utf8_lossy_owned(masked);
     }
 
     /// Start and end of every occurrence, overlapping ones too, in order.

@@ -197,7 +197,7 @@ fn variable(name: impl Into<OsString>, value: impl Into<OsString>) -> Variable {
 fn run_variables(job: &Job) -> impl Iterator<Item = Variable> {
     let assignment = job.assignment;
     let time = |time: Option<_>| {
-        time.and_then(date_time).map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)).unwrap_or_default()
+        time.and_then(date_time).map_or_default(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
     };
     let params = assignment.params.iter();
     params.map(|(name, value)| variable(format!("QUORON_PARAM_{}", name.to_uppercase()), value)).chain([

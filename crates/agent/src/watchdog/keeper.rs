@@ -73,7 +73,7 @@ impl Keeper<'_> {
         // The step waits for a slow agent, so that memory stays flat.
         let output = self.step.as_ref().and_then(Running::output).filter(|_| is_flushed);
         let sources = [
-            (Some(self.channel.as_fd()).filter(|_| !self.channel.is_closed), channel_events),
+            ((!self.channel.is_closed).then(|| self.channel.as_fd()), channel_events),
             (self.lifeline.map(AsFd::as_fd), PollFlags::IN),
             (output.map(AsFd::as_fd), PollFlags::IN),
             (Some(self.child_events.as_fd()), PollFlags::IN),

@@ -1,6 +1,5 @@
 //! The agent's side: it keeps a watchdog alive, and a stock of idle keepers.
 
-use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -90,7 +89,7 @@ struct Idle {
 }
 
 impl Idle {
-    async fn dismiss_surplus(&self) -> Infallible {
+    async fn dismiss_surplus(&self) -> ! {
         loop {
             while self.keepers.lock().len() <= SPARE_KEEPERS {
                 self.grown.notified().await;

@@ -1,5 +1,6 @@
 //! The conversation with the leader.
 
+use std::assert_matches;
 use std::fs;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -76,7 +77,7 @@ async fn nothing_starts_before_the_first_grant() {
     let rig = Rig::new(|_| ());
     let (agent, mut leader) = (rig.start().await, rig.accept_granting(false).await);
     leader.assign(assignment(1, [rig.shell("touch stale")]));
-    assert!(matches!(leader.requests.recv().await, Some(Request::Renew(_))));
+    assert_matches!(leader.requests.recv().await, Some(Request::Renew(_)));
 
     let mut leader = rig.accept_granting(false).await;
     assert!(leader.hello.fences.is_empty());
@@ -155,8 +156,8 @@ async fn an_attempt_that_is_over_is_stopped_unreported() {
     leader.acknowledge(1, 0, true);
     until(|| !is_alive(&process)).await;
     agent.stop().await;
-    assert!(matches!(leader.requests.recv().await, Some(Request::Retire(_))));
-    assert!(matches!(leader.requests.recv().await, Some(Request::Goodbye(_))));
+    assert_matches!(leader.requests.recv().await, Some(Request::Retire(_)));
+    assert_matches!(leader.requests.recv().await, Some(Request::Goodbye(_)));
 }
 
 async fn a_restarted_agent_sends_old_reports() {
@@ -200,12 +201,12 @@ async fn shutdown_lets_short_steps_finish() {
     let processes = rig.processes("ids", 2).await;
 
     agent.shutdown.cancel();
-    assert!(matches!(leader.requests.recv().await, Some(Request::Retire(_))));
+    assert_matches!(leader.requests.recv().await, Some(Request::Retire(_)));
     fs::write(rig.path("go"), "").unwrap();
     assert_eq!(leader.report(1).await.state(), Succeeded);
     assert_eq!(leader.finish(1).await.state(), Lost);
     assert_eq!(leader.report(2).await.error, "the agent was shut down");
-    assert!(matches!(leader.requests.recv().await, Some(Request::Goodbye(_))));
+    assert_matches!(leader.requests.recv().await, Some(Request::Goodbye(_)));
     agent.stop().await;
     assert!(!processes.iter().any(is_alive) && !rig.path("second").exists());
 

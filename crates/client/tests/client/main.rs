@@ -1,5 +1,6 @@
 mod mock;
 
+use std::assert_matches;
 use std::time::Duration;
 
 use mock::{Mock, Role};
@@ -81,7 +82,7 @@ async fn closed_ports_are_named_without_waiting_for_the_deadline() {
     let ((_first_port, first), (_second_port, second)) = (mock::closed(), mock::closed());
     let timeouts = Timeouts { call: Duration::from_secs(3600), ..Timeouts::default() };
     let error = write(&client_with(&[&first, &second], timeouts)).await.unwrap_err();
-    assert!(matches!(error, Error::Unreachable { .. }), "{error}");
+    assert_matches!(error, Error::Unreachable { .. });
     assert!([&first, &second, "refused"].iter().all(|part| error.to_string().contains(part)), "{error}");
 }
 

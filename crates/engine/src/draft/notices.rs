@@ -69,8 +69,7 @@ impl Draft {
     pub(super) fn raise(&mut self, id: TaskId, trigger: Trigger, run: u64, message: String) {
         let (definition, now) = (self.state.tasks[&id].clone(), self.now);
         for (place, target) in (0..).zip(&definition.task().notify).filter(|(_, target)| wants(target, trigger)) {
-            let mut outbox =
-                self.state.outboxes.get(&(id, place)).map(|outbox| Outbox::clone(outbox)).unwrap_or_default();
+            let mut outbox = self.state.outboxes.get(&(id, place)).map_or_default(|outbox| Outbox::clone(outbox));
             // An outcome that is being kept quiet would arrive after this one, and so leave the wrong last word.
             let is_overtaken = |old: &Notice| {
                 is_outcome(trigger) && is_outcome(old.trigger()) && quiet_until(&outbox, old.trigger) > now

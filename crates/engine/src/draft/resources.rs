@@ -85,7 +85,7 @@ impl Draft {
             let before = self.state.resources.pools.get(&name).copied();
             if before != Some(capacity) {
                 self.edit_resources().pools.insert(name.clone(), capacity);
-                let before = before.map(quantity::format).unwrap_or_default();
+                let before = before.map_or_default(quantity::format);
                 changes.push(FieldChange { field: name, before, after: quantity::format(capacity) });
             }
         }

@@ -25,7 +25,7 @@ impl Draft {
             return;
         }
         let cycle = run.cycle_micros.max(self.cycle_for_children(id, run.scheduled()));
-        let scheduled_micros = Some(run.scheduled()).filter(|_| !run.requested);
+        let scheduled_micros = (!run.requested).then_some(run.scheduled());
         let outcome = Outcome {
             number: key.1,
             failed: is_failure(state),

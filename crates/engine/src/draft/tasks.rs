@@ -227,7 +227,7 @@ impl Draft {
         self.note_task_event(EventKind::TaskUpdated, id, None);
         self.note_deadline_edit(id);
         // To a task that is switched on, all its edges are new.
-        self.note_graph_edit(id, Some(&*definition).filter(|_| !active));
+        self.note_graph_edit(id, (!active).then_some(&*definition));
         if !active {
             self.drop_waiting_fires(id, DropReason::Inactive, |_| true);
         }

@@ -50,7 +50,7 @@ impl State {
                 findings.extend(own.findings(journal, id, now)?);
             }
         }
-        let next_page_token = tasks.next().map_or_else(String::new, |(name, _)| format!("{NAME_TOKEN_PREFIX}{name}"));
+        let next_page_token = tasks.next().map_or_default(|(name, _)| format!("{NAME_TOKEN_PREFIX}{name}"));
         Ok(CheckTasksResponse { findings, next_page_token })
     }
 

@@ -110,9 +110,9 @@ impl State {
     }
 
     pub(crate) fn set_task_state(&mut self, id: TaskId, state: Option<Arc<TaskState>>) {
-        let new = state.as_deref().map(TaskEntries::of).unwrap_or_default();
+        let new = state.as_deref().map_or_default(TaskEntries::of);
         let old = replace(&mut self.task_states, id, state);
-        self.index_task(id, old.as_deref().map(TaskEntries::of).unwrap_or_default(), new);
+        self.index_task(id, old.as_deref().map_or_default(TaskEntries::of), new);
     }
 
     /// Copies the row only if a snapshot shares it.
@@ -136,7 +136,7 @@ impl State {
     /// Returns the row that it replaces.
     pub(crate) fn set_run(&mut self, key: RunKey, run: Option<Arc<LiveRun>>) -> Option<Arc<LiveRun>> {
         let old = replace(&mut self.runs, key, run.clone());
-        self.index_run(key, old.as_deref().map(RunEntries::of).unwrap_or_default(), run.as_deref());
+        self.index_run(key, old.as_deref().map_or_default(RunEntries::of), run.as_deref());
         old
     }
 

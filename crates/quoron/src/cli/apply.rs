@@ -113,7 +113,7 @@ fn with_lines(error: quoron_client::Error, file: &TaskFile) -> anyhow::Error {
 }
 
 fn located(file: &TaskFile, field: &str, message: &str) -> String {
-    let place = file.locate(field).map(|place| format!("{place}: ")).unwrap_or_default();
+    let place = file.locate(field).map_or_default(|place| format!("{place}: "));
     format!("{place}{field}: {message}")
 }
 

@@ -156,7 +156,7 @@ fn report(Refounded { cluster_id, name, replaced }: &Refounded, data_dir: &Path,
     if session.json() {
         return print::json(&json!({"clusterId": cluster_id, "name": name, "dataDir": folder, "replaced": replaced}));
     }
-    let kept = replaced.map(|path| format!("Its former state is kept in {path}.\n")).unwrap_or_default();
+    let kept = replaced.map_or_default(|path| format!("Its former state is kept in {path}.\n"));
     print::text(&format!(
         "{folder} now holds the new cluster {cluster_id}, with {name} as its only server.\n{kept}\n\
          Next:\n\

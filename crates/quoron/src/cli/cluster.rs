@@ -106,7 +106,7 @@ fn update(changes: &[(String, String)]) -> Result<UpdateSettingsRequest> {
     let mut settings = DynamicMessage::new(descriptor.clone());
     let mut paths = Vec::new();
     for (key, text) in changes {
-        let name = key.strip_prefix("scheduler.").unwrap_or(key);
+        let name = key.trim_prefix("scheduler.");
         let field =
             descriptor.fields().find(|field| field.name() == name || field.json_name() == name).with_context(|| {
                 format!(

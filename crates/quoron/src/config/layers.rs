@@ -237,7 +237,7 @@ impl Layers {
             _ => scalar_text(value)?,
         };
         let key = format!("{section}.{key}");
-        let folder = file.parent().map(Path::to_owned).unwrap_or_default();
+        let folder = file.parent().map_or_default(Path::to_owned);
         self.settings.insert(key.clone(), Setting { text: text.into(), origin: format!("{place}: {key}"), folder });
         Ok(())
     }

@@ -1,7 +1,6 @@
 //! A server that gives prepared replies and keeps the requests, and the real program pointed at it.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -78,10 +77,10 @@ impl ServerStreamingService<Bytes> for Script {
 
 impl Service<http::Request<Body>> for Script {
     type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<Self::Response, Infallible>;
+    type Error = !;
+    type Future = BoxFuture<Self::Response, !>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), !>> {
         Poll::Ready(Ok(()))
     }
 

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use quoron_proto::v1::*;
 use serde_json::json;
 
@@ -88,7 +90,7 @@ fn cancel_pause_and_truncate_pass_their_arguments_on() {
     let mock = Mock::start();
     mock.reply(run(4, RunState::Cancelled));
     assert_eq!(mock.succeed(&["cancel", "a.4", "--force"]), "a.4 cancelled\n");
-    assert!(matches!(mock.request(), CancelRunRequest { number: 4, force: true, .. }));
+    assert_matches!(mock.request(), CancelRunRequest { number: 4, force: true, .. });
     for command in ["pause", "resume"] {
         mock.reply(());
         assert_eq!(mock.json(&[command, "a"]), json!({}));

@@ -22,7 +22,7 @@ impl Span {
             Some((base, step)) => (base, Some(parse_step(step, field)?)),
             None => (item, None),
         };
-        let hashed_range = base.strip_prefix("H(").and_then(|rest| rest.strip_suffix(')'));
+        let hashed_range = base.strip_circumfix("H(", ')');
         let (first, last) = match (hashed_range, step) {
             (Some(range), _) => parse_range(range, field)?,
             _ if base == "*" || base == "H" => field.bounds(),

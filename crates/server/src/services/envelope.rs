@@ -66,7 +66,7 @@ changing! {
 }
 
 fn name_of(task: Option<&v1::Task>) -> String {
-    task.map(|task| task.name.clone()).unwrap_or_default()
+    task.map_or_default(|task| task.name.clone())
 }
 
 fn chosen<'a>(names: impl IntoIterator<Item = &'a String>, selector: &str) -> String {

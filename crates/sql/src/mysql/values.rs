@@ -25,7 +25,7 @@ pub(super) fn render(work: &Work) -> String {
 /// The number of digits after the point, if the text is a plain number that a `DECIMAL` can hold.
 fn scale(text: &str) -> Option<usize> {
     const MAX_DIGITS: usize = 30;
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let unsigned = text.trim_prefix('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     let fits = |digits: &str| digits.len() <= MAX_DIGITS && digits.bytes().all(|digit| digit.is_ascii_digit());
     (!whole.is_empty() && fits(whole) && fits(fraction)).then_some(fraction.len())

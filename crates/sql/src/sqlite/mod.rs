@@ -39,7 +39,7 @@ struct Shared {
 impl Sqlite {
     /// Reads what follows `sqlite:`.
     pub fn new(rest: &str) -> Result<Self, Failure> {
-        let path = rest.strip_prefix("//").unwrap_or(rest);
+        let path = rest.trim_prefix("//");
         if path.is_empty() || path.contains('?') {
             return Err("an SQLite URL is sqlite:PATH, with no options".into());
         }

@@ -1,5 +1,6 @@
 //! Diagnoses, leftovers, and leases that run out in mid-statement.
 
+use std::assert_matches;
 use std::sync::atomic::Ordering;
 
 use quoron_sql::{End, Once};
@@ -106,10 +107,10 @@ async fn only_an_earlier_fence_is_a_leftover() {
         let (ended, ()) = tokio::join!(leftover.run(&database.agent), async {
             wait_until_running(database, &leftover).await;
             assert!(leftover.began.load(Ordering::SeqCst));
-            assert!(matches!(end_leftover(4).await, End::Failed(message) if message.contains("later attempt")));
+            assert_matches!(end_leftover(4).await, End::Failed(message) if message.contains("later attempt"));
             assert_eq!(end_leftover(6).await, End::Succeeded);
         });
-        assert!(matches!(ended.end, End::Failed(_)), "{ended:?}");
+        assert_matches!(ended.end, End::Failed(_));
         assert_eq!(end_leftover(7).await, End::Succeeded);
         assert_eq!(database.rows("SELECT count(*) FROM t").await, "0");
     })

@@ -1,5 +1,6 @@
 //! Backups, and new clusters made from them and from survivors.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -46,9 +47,9 @@ async fn backed_up() -> (TempDir, Driver) {
 async fn a_restore_needs_a_free_folder_and_keeps_what_it_replaces() {
     let (root, old) = backed_up().await;
     let old_id = old.store.server_id();
-    assert!(matches!(restore(root.path(), true), Err(Error::InUse(_))));
+    assert_matches!(restore(root.path(), true), Err(Error::InUse(_)));
     drop(old);
-    assert!(matches!(restore(root.path(), false), Err(Error::Occupied(_))));
+    assert_matches!(restore(root.path(), false), Err(Error::Occupied(_)));
 
     let restored = restore(root.path(), true).unwrap();
     assert_eq!(keys(&restored.replaced.unwrap()).await, ["early", "late"]);
@@ -93,7 +94,7 @@ fn a_newer_format_is_refused_as_such() {
     let body = prost::Message::encode_to_vec(&SnapshotFrame { content: Some(snapshot_frame::Content::Header(header)) });
     let pieces = [&(body.len() as u32).to_be_bytes()[..], &body];
     let file = pieces.map(|piece| [piece, &crc32fast::hash(piece).to_be_bytes()].concat()).concat();
-    assert!(matches!(verify_backup(&file[..], Path::new("file")), Err(Error::NewerFormat { .. })));
+    assert_matches!(verify_backup(&file[..], Path::new("file")), Err(Error::NewerFormat { .. }));
 }
 
 #[tokio::test]
@@ -148,9 +149,9 @@ async fn recovery_counts_the_whole_log_but_no_unfinished_proposal() {
 #[test]
 fn recovery_makes_nothing_out_of_nothing() {
     let root = TempDir::new().unwrap();
-    assert!(matches!(recover(&root.path().join("absent"), mark()), Err(Error::Vacant(_))));
+    assert_matches!(recover(&root.path().join("absent"), mark()), Err(Error::Vacant(_)));
     assert!(files(root.path()).is_empty());
-    assert!(matches!(recover(root.path(), mark()), Err(Error::Vacant(_))));
+    assert_matches!(recover(root.path(), mark()), Err(Error::Vacant(_)));
 }
 
 #[test]

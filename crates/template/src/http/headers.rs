@@ -49,7 +49,7 @@ fn value(name: &HeaderName, template: &str, values: Values) -> Result<HeaderValu
     })?;
     let is_blank = |letter| matches!(letter, ' ' | '\t');
     for placeholder in placeholders(template) {
-        let text = values.0(placeholder.name).map(text_of).unwrap_or_default();
+        let text = values.0(placeholder.name).map_or_default(text_of);
         if (placeholder.range.start == 0 && text.starts_with(is_blank))
             || (placeholder.range.end == template.len() && text.ends_with(is_blank))
         {

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -59,7 +61,7 @@ fn wrong_requests_are_refused_with_the_cause() {
     for (request, expected) in cases {
         let errors = check_http(&request, &|name| ["v", "run"].contains(&name));
         let texts: Vec<String> = errors.iter().map(HttpError::to_string).collect();
-        assert!(matches!(&texts[..], [text] if text.contains(expected) && !text.contains("hunter2")), "{texts:?}");
+        assert_matches!(&texts[..], [text] if text.contains(expected) && !text.contains("hunter2"));
     }
 }
 

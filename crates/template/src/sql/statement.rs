@@ -57,7 +57,7 @@ impl<'a> Statement<'a> {
     ) -> Result<Self, Error> {
         let start = tokens[0].start;
         let first_word = tokens.iter().find(|token| token.kind == Kind::Word);
-        let command = first_word.map(|word| word.text.to_ascii_uppercase()).unwrap_or_default();
+        let command = first_word.map_or_default(|word| word.text.to_ascii_uppercase());
         let takes_values = match (dialect, command.as_str()) {
             (Dialect::Postgres, "DECLARE") | (Dialect::MySql, "SET") | (Dialect::Sqlite, "ATTACH" | "VACUUM") => true,
             (_, command) => TAKE_VALUES.contains(&command),

@@ -110,8 +110,7 @@ fn problems(status: &Status, file: &TaskFile) -> Vec<String> {
     };
     let located = |violation: tonic_types::FieldViolation| {
         let field = violation.field.split_once('.').map_or("", |(_, field)| field);
-        let line =
-            file.locate(&format!("tasks[0].{field}")).map(|place| format!("Line {}, ", place.line)).unwrap_or_default();
+        let line = file.locate(&format!("tasks[0].{field}")).map_or_default(|place| format!("Line {}, ", place.line));
         format!("{line}{field}: {}", violation.description)
     };
     details.field_violations.into_iter().map(located).collect()

@@ -49,7 +49,7 @@ pub async fn history(visit: Visit) -> Page {
     let linked = days.iter().filter(|(task, _)| !task.after.is_empty() || parents.contains(&*task.name));
     let nodes = linked.map(|(task, day)| {
         let link = day.runs.last().map_or_else(|| task_link(&task.name), |run| run_link(&task.name, run.number));
-        Node { task, look: look(day), note: counts(day).map(outcomes).unwrap_or_default(), link }
+        Node { task, look: look(day), note: counts(day).map_or_default(outcomes), link }
     });
     let nodes: Vec<Node> = nodes.collect();
     let picture = draw::graph(&visit.console.0.layouts, &nodes, "").await;
@@ -85,7 +85,7 @@ pub async fn history(visit: Visit) -> Page {
                 td { (task_name(&task.name)) }
                 td { (badge(look(day))) }
                 td { @if day.runs.is_empty() { span.muted { "trimmed from the journal" } } @else { (strip(day.runs.iter().map(|run| run.state()))) } }
-                td.text { (counts(day).map(outcomes).unwrap_or_default()) }
+                td.text { (counts(day).map_or_default(outcomes)) }
                 td { @if let Some(longest) = day.summary.as_ref().and_then(|summary| summary.longest_duration) { (length(delta(Some(longest)))) } }
             }))
             @if active.len() > SHOWN_ROWS { p.note { "and " (active.len() - SHOWN_ROWS) " more tasks" } }

@@ -85,7 +85,7 @@ fn card<T>(title: &str, condition: &str, items: &[T], list: impl Fn(&[T]) -> Mar
 fn runs(work: &Overview) -> Markup {
     html! {
         (card("Running", "running", &work.running, |runs| table(&["Run", "Agent", "For", "State"], runs, "Nothing is running.", |run| html! {
-            td { (run_name(run)) } td { (run.agent) } td { (took(run.start_time, None).map(length).unwrap_or_default()) } td { (badge(run.state())) }
+            td { (run_name(run)) } td { (run.agent) } td { (took(run.start_time, None).map_or_default(length)) } td { (badge(run.state())) }
         })))
         (card("Waiting", "waiting", &work.waiting, |runs| table(&["Run", "Why"], runs, "Nothing is waiting.", |run| html! {
             td { (run_name(run)) } td.text { (prose(&run.message)) }
@@ -103,7 +103,7 @@ fn tasks(work: &Overview) -> Markup {
         })))
         (card("Due next", "", &work.due, |tasks| table(&["Task", "At", "In"], tasks, "Nothing is scheduled.", |task| {
             let due = status(task).next_fire_time;
-            html! { td { (task_name(&task.name)) } td { (utc(due)) } td { (took(due, None).map(|since| length(-since)).unwrap_or_default()) } }
+            html! { td { (task_name(&task.name)) } td { (utc(due)) } td { (took(due, None).map_or_default(|since| length(-since))) } }
         })))
     }
 }

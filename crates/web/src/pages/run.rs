@@ -56,7 +56,7 @@ fn purpose(task: &Task, result: &StepResult) -> String {
     let Some(step) = (result.step as usize).checked_sub(1).and_then(|place| task.steps.get(place)) else {
         return String::new();
     };
-    let (command, url) = (step.exec.join(" "), step.http.as_ref().map(|http| http.url.clone()).unwrap_or_default());
+    let (command, url) = (step.exec.join(" "), step.http.as_ref().map_or_default(|http| http.url.clone()));
     let texts = if result.cleanup {
         vec![&step.on_stop]
     } else {
@@ -71,7 +71,7 @@ fn row(task: &Task, result: &StepResult) -> Markup {
         td { (result.step) @if result.cleanup { span.muted { " clean-up" } } @else if result.attempt > 1 { span.muted { " attempt " (result.attempt) } } }
         td.text { code { (purpose(task, result)) } }
         td { (badge(result.state())) }
-        td { (took(result.start_time, result.end_time).map(length).unwrap_or_default()) }
+        td { (took(result.start_time, result.end_time).map_or_default(length)) }
         td { (result.agent) }
         td.text {
             (result.error)

@@ -115,7 +115,7 @@ fn records(runs: &[Run], shown: Option<u64>, zone: &Zone) -> Markup {
             td { a href=(run_link(&run.task, run.number)) aria-current=[(shown == Some(run.number)).then_some("true")] { (run.number) } }
             td { (badge(run.state())) }
             td { (time(run.scheduled_time, zone)) }
-            td { (run_took(run).map(length).unwrap_or_default()) }
+            td { (run_took(run).map_or_default(length)) }
             td { (words(run.cause())) }
             td { (run.agent) }
             td.text { (prose(&run.message)) }

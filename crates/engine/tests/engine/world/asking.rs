@@ -20,7 +20,7 @@ pub fn file(tasks: &str) -> ApplyTasksRequest {
 
 fn clock(time: Micros) -> String {
     let text = DateTime::from_timestamp_micros(time).unwrap().format("%H:%M:%S").to_string();
-    text.strip_suffix(":00").unwrap_or(&text).to_owned()
+    text.trim_suffix(":00").to_owned()
 }
 
 fn word(name: &str, prefix: &str) -> String {

@@ -29,19 +29,19 @@ pub fn from_now(time: DateTime<Utc>) -> String {
 
 /// `5m ago`.
 pub fn relative(time: Option<Timestamp>) -> String {
-    time.and_then(date_time).map(from_now).unwrap_or_default()
+    time.and_then(date_time).map_or_default(from_now)
 }
 
 /// `2027-03-01 09:00:00 +01:00 (in 5m)`.
 pub fn full(time: Option<Timestamp>) -> String {
     let describe = |time| format!("{} ({})", in_zone(time, &LOCAL, "%F %T"), from_now(time));
-    time.and_then(date_time).map(describe).unwrap_or_default()
+    time.and_then(date_time).map_or_default(describe)
 }
 
 /// How long something took, or has taken so far.
 pub fn took(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
     let end = end.and_then(date_time).unwrap_or_else(Utc::now);
-    start.and_then(date_time).map(|start| precise(end - start)).unwrap_or_default()
+    start.and_then(date_time).map_or_default(|start| precise(end - start))
 }
 
 /// How long agents had a run that has ended, or else how long ago it started.
@@ -51,7 +51,7 @@ pub fn of_run(run: &Run) -> String {
 
 /// A duration of the API.
 pub fn span(span: Option<prost_types::Duration>) -> String {
-    span.and_then(|_| TimeDelta::from_std(duration(span)).ok()).map(precise).unwrap_or_default()
+    span.and_then(|_| TimeDelta::from_std(duration(span)).ok()).map_or_default(precise)
 }
 
 fn precise(span: TimeDelta) -> String {
