@@ -14,8 +14,8 @@ use crate::process::OwnedChild;
 pub fn default_binary() -> PathBuf {
     let binary = env::var_os("QUORON_BIN").map(PathBuf::from).or_else(|| {
         let executable = env::current_exe().ok()?;
-        let beside = executable.ancestors().skip(1).take(2).map(|folder| folder.join("quoron"));
-        beside.into_iter().find(|path| path.is_file())
+        // A test lies in `build/PACKAGE/HASH/out` below the profile's folder.
+        executable.ancestors().skip(1).take(5).map(|folder| folder.join("quoron")).find(|path| path.is_file())
     });
     binary.expect("there is no quoron binary: run `cargo build -p quoron` first, or name one in QUORON_BIN")
 }
