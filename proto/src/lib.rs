@@ -9,7 +9,7 @@ mod words;
 pub use generated::agent::v1 as agent;
 pub use generated::internal::v1 as internal;
 pub use generated::v1;
-pub use words::{keyword, words};
+pub use words::{count, keyword, outcomes, words};
 
 // The nesting mirrors the packages, as generated code refers to its neighbours by relative path.
 mod generated {
@@ -35,6 +35,9 @@ mod generated {
 
 /// The port of a server unless it is configured otherwise.
 pub const DEFAULT_PORT: u16 = 7480;
+
+/// The response header of a server that passed a call on, which tells a client that another would answer sooner.
+pub const FORWARDED_HEADER: &str = "quoron-forwarded";
 
 /// The `domain` of the `ErrorInfo` in Quoron's error details.
 pub const ERROR_DOMAIN: &str = "quoron";

@@ -5,12 +5,14 @@ use std::error::Error as _;
 use std::iter::successors;
 use std::time::Duration;
 
+use quoron_proto::FORWARDED_HEADER;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, ConnectError, Response, Status};
+use tonic_types::StatusExt;
 
 use crate::servers::Finding;
-use crate::{Client, Connection, Error, FORWARDED_HEADER};
+use crate::{Client, Connection, Error};
 
 /// The rest after each round of all addresses. It bounds how late a new leader is noticed.
 const BACKOFF: Duration = Duration::from_millis(10);
@@ -110,8 +112,14 @@ impl Failover {
         let limit = match self.deadline {
             Deadline::After(limit) => limit,
             Deadline::None => {
-                // Finding a server silent takes less than twice `silence`: a longer try had been served.
-                if lasted >= if silent { timeouts.silence * 2 } else { timeouts.silence } {
+                // A longer try had been served.
+                let longest_failure = match status.get_details_error_info() {
+                    // A server waits for an election before it says so.
+                    Some(info) if info.reason == "NO_LEADER" => timeouts.call,
+                    _ if silent => timeouts.silence * 2,
+                    _ => timeouts.silence,
+                };
+                if lasted >= longest_failure {
                     self.progressed();
                 }
                 timeouts.call

@@ -40,9 +40,6 @@ use servers::Servers;
 pub use servers::{Bearer, Connection};
 pub use target::{Encryption, Target};
 
-/// The response header of a server that passed a call on to the leader.
-pub const FORWARDED_HEADER: &str = "quoron-forwarded";
-
 /// How long a client waits.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {

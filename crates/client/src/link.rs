@@ -43,7 +43,9 @@ impl Client {
         while let Some((server, answer)) = answers.next().await {
             match answer {
                 Ok(link) => return Ok(link),
-                Err(status) if status.code() == Code::Unauthenticated => refusal = Some(status),
+                Err(status) if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) => {
+                    refusal = Some(status)
+                }
                 Err(status) => drop(problems.insert(server, root_cause(&status))),
             }
         }

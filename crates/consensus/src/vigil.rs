@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
@@ -41,9 +42,10 @@ pub async fn keep(node: &Node) -> Result<!, Error> {
         let heirs: Vec<u64> = members.voter_ids().filter(|id| *id != leader_id).collect();
         let rank = heirs.iter().position(|id| id == node.raft.node_id()).filter(|_| vote.committed);
         let Some((rank, leader)) = rank.zip(members.get_node(&leader_id)) else { continue };
-        let address = node.network.addresses.current(leader_id, leader);
+        // One of them may be an address that the leader has left.
+        let addresses = node.network.addresses.candidates(leader_id, leader);
         let is_gone = tokio::select! {
-            is_gone = refuses(node, &address) => is_gone,
+            refusals = join_all(addresses.iter().map(|address| refuses(node, address))) => !refusals.contains(&false),
             _ = roles.wait_until(|role| role.vote != vote) => false,
         };
         if !is_gone {

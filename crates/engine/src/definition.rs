@@ -131,6 +131,11 @@ impl Definition {
         &self.encoded
     }
 
+    /// Far quicker than decoding, and never wrong when it says no.
+    pub fn may_mention(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.encoded, text.as_bytes()).is_some()
+    }
+
     pub fn record(&self) -> &TaskRecord {
         &self.unfold().record
     }

@@ -118,7 +118,7 @@ async fn introduce(server: &Server, tasks: Option<ApplyTasksRequest>) -> Result<
     server.announce().await.map_err(|status| anyhow!("the configured settings are refused: {}", status.message()))?;
     if let Some(mut request) = tasks {
         // Of the tasks, not the file: a new comment or line ending is no new content.
-        request.content_id = Sha256::digest(request.encode_to_vec()).iter().map(|byte| format!("{byte:02x}")).collect();
+        request.content_id = hex::encode(Sha256::digest(request.encode_to_vec()));
         let applied = server.apply_tasks(&request).await;
         let applied = applied.map_err(|status| anyhow!("the task file is refused:\n{}", status.message()))?;
         if applied.already_applied {

@@ -134,7 +134,7 @@ impl Secret {
     pub fn token_text(&self, seed: &str) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(self.own.as_bytes()).expect("HMAC takes a key of any length");
         let digest = mac.chain_update(seed).finalize().into_bytes();
-        digest.iter().fold(TOKEN_PREFIX.to_owned(), |text, byte| format!("{text}{byte:02x}"))
+        format!("{TOKEN_PREFIX}{}", hex::encode(digest))
     }
 
     /// A call of this server's own.

@@ -13,8 +13,8 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
 use quoron_consensus::Leadership;
-use quoron_proto::MAX_REQUEST_BYTES;
 use quoron_proto::v1::TokenKind;
+use quoron_proto::{FORWARDED_HEADER, MAX_REQUEST_BYTES};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::body::Body;
@@ -30,8 +30,6 @@ use crate::{auth, link, status};
 pub const HOP: &str = "quoron-hop";
 /// Stands in for an empty `request_id`, so that a forwarded change can be sent again after a failover.
 pub const FORWARD_ID: &str = "quoron-forward-id";
-/// Tells a client that another server would answer sooner.
-const FORWARDED: &str = "quoron-forwarded";
 /// Raft's calls, handlers and metrics are for this very server, and links find their own way.
 const LOCAL_PATHS: [&str; 4] =
     ["/quoron.internal.v1.RaftService/", "/quoron.agent.v1.LinkService/", "/quoron.v1.HandlerService/", "/metrics"];
@@ -100,7 +98,7 @@ fn ending_with(
 
 /// The leader's response, which invites a retry if that leader dies or is replaced meanwhile.
 fn relayed(mut response: Response<Body>, mut leadership: watch::Receiver<Leadership>) -> Response<Body> {
-    response.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+    response.headers_mut().insert(FORWARDED_HEADER, HeaderValue::from_static("1"));
     ending_with(status::leader_changed, response, async move { leadership.changed().await })
 }
 

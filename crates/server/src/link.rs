@@ -8,6 +8,7 @@ use quoron_proto::MAX_REQUEST_BYTES;
 use quoron_proto::agent::link_service_client::LinkServiceClient;
 use quoron_proto::agent::{AttachRequest, AttachResponse};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 use tonic::metadata::MetadataValue;
@@ -56,14 +57,23 @@ pub async fn attach(
             let (inbox, link) = (core.inbox().await?, LAST_LINK.fetch_add(1, Ordering::Relaxed));
             let (sender, responses) = unbounded_channel();
             inbox.send(Input::Attach(link, sender));
+            let (mut listened_to, listener) = oneshot::channel::<!>();
             tokio::spawn(async move {
                 let mut requests = std::pin::pin!(requests);
-                while let Some(AttachRequest { message }) = requests.next().await {
+                loop {
+                    let request = tokio::select! {
+                        // What has already arrived, such as a goodbye, still counts.
+                        biased;
+                        request = requests.next() => request,
+                        // Responses that are cut, as for a revoked token, take the requests with them.
+                        () = listened_to.closed() => None,
+                    };
+                    let Some(AttachRequest { message }) = request else { break };
                     message.into_iter().for_each(|message| inbox.send(Input::Said(link, message)));
                 }
                 inbox.send(Input::HangUp(link));
             });
-            Ok(UnboundedReceiverStream::new(responses).boxed())
+            Ok(UnboundedReceiverStream::new(responses).take_until(listener).boxed())
         }
         _ => Err(status::leader_changed()),
     }

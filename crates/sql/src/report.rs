@@ -34,7 +34,7 @@ pub(crate) fn show(value: Option<&[u8]>) -> String {
 
 /// A binary value as it is shown in a row.
 pub(crate) fn show_binary(bytes: &[u8]) -> String {
-    let digits: String = bytes.iter().take(MAX_VALUE_BYTES).map(|byte| format!("{byte:02x}")).collect();
+    let digits = hex::encode(&bytes[..bytes.len().min(MAX_VALUE_BYTES)]);
     show(Some(format!("\\x{digits}").as_bytes()))
 }
 

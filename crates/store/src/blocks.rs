@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 use prost::Message;
 use quoron_proto::internal::{StoredBlock, StoredRow};
 
@@ -25,7 +25,8 @@ const LAST_KEY: &[u8] = &[RESERVED_BYTE];
 
 pub struct Blocks {
     disk: sled::Db,
-    /// While a block is split, its rows are in several places or none.
+    /// While a block is split, its rows are in several places or none. The writer unlocks it fairly, or readers
+    /// would wait for all of its loop.
     moving: RwLock<()>,
 }
 
@@ -110,7 +111,7 @@ impl Blocks {
     pub fn remove_range(&self, range: Range<&[u8]>) -> io::Result<()> {
         let mut next = range.start.to_vec();
         while *next < *range.end {
-            let _moving = self.moving.write();
+            let moving = self.moving.write();
             let (key, mut rows) = self.block_for(&next)?;
             let count = rows.len();
             rows.retain(|row| !is_within(&range, row));
@@ -118,6 +119,7 @@ impl Blocks {
                 self.store(&key, rows)?;
             }
             next = [&key[..], &[0]].concat();
+            RwLockWriteGuard::unlock_fair(moving);
         }
         Ok(())
     }
@@ -126,13 +128,14 @@ impl Blocks {
     pub fn write<'a>(&self, changes: impl Iterator<Item = (&'a Bytes, &'a Option<Bytes>)>) -> io::Result<()> {
         let mut changes = changes.peekable();
         while let Some((first, _)) = changes.peek() {
-            let _moving = self.moving.write();
+            let moving = self.moving.write();
             let (key, old) = self.block_for(first)?;
             let count = old.len();
             let (rows, has_puts) = merge(old, &mut changes, &key);
             if has_puts || rows.len() < count {
                 self.store(&key, rows)?;
             }
+            RwLockWriteGuard::unlock_fair(moving);
         }
         Ok(())
     }

@@ -23,6 +23,8 @@ pub struct Source {
 #[derive(Debug, Default)]
 pub struct TaskFile {
     pub request: ApplyTasksRequest,
+    /// The names of the sources that hold nothing, not even an empty list.
+    pub blank: Vec<String>,
     names: Vec<String>,
     /// For each top-level list, its items and the index of their files' names.
     items: HashMap<String, Vec<(usize, Node)>>,
@@ -36,13 +38,14 @@ pub fn parse(sources: &[Source]) -> Result<TaskFile, Problems> {
         |source: &Source, (line, message)| Problem { location: Location { file: source.name.clone(), line }, message };
     for source in sources {
         let mut notes = Notes::new();
-        for document in tree::documents(&source.text, &mut notes) {
-            file.add(&document, &mut notes);
+        let documents = tree::documents(&source.text, &mut notes);
+        documents.iter().for_each(|document| file.add(document, &mut notes));
+        if documents.iter().all(Node::is_null) {
+            file.blank.push(source.name.clone());
         }
         file.names.push(source.name.clone());
         problems.extend(notes.into_iter().map(|note| problem(source, note)));
     }
-    // With pruning, a file that a failed command left blank would delete everything.
     if let Some(source) = sources.first().filter(|_| problems.is_empty() && file.items.is_empty()) {
         problems.push(problem(source, (1, format!("no tasks: {SHAPE}; write `tasks: []` if none are meant"))));
     }

@@ -1,4 +1,5 @@
-// Pages are whole without this. It refreshes their live parts, sends actions in place, follows output and moves the graph.
+// Pages are whole without this. It signs in by a link, refreshes their live parts, sends actions in place, follows output
+// and moves the graph.
 
 const REFRESH_MILLISECONDS = 1000;
 const KEPT_OUTPUT_CHARS = 200_000;

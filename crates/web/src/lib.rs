@@ -1,5 +1,5 @@
 //! The web console. It keeps no data and no rights of its own: each page makes calls to the API with the token in
-//! the visitor's cookie. Templates escape all text, and the script only refreshes pages and moves the graph.
+//! the visitor's cookie. Templates escape all text.
 
 mod actions;
 mod draw;

@@ -70,7 +70,7 @@ impl FromRequestParts<Console> for Visit {
         let api = console.api(session)?;
         let caller = SessionServiceClient::new(api.clone()).get_caller(GetCallerRequest {}).await?.into_inner();
         // Not the plain hash, which the cluster stores.
-        let proof = Sha256::digest(format!("form {session}")).iter().map(|byte| format!("{byte:02x}")).collect();
+        let proof = hex::encode(Sha256::digest(format!("form {session}")));
         let query = Fields::parse(parts.uri.query().unwrap_or_default().as_bytes());
         Ok(Self { console: console.clone(), query, api, caller, proof })
     }

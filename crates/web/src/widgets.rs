@@ -3,10 +3,10 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use maud::{Markup, html};
 use prost_types::Timestamp;
+use quoron_proto::quantity;
 use quoron_proto::time::{date_time, duration};
-use quoron_proto::v1::{Budget, Counts, Run, RunState, StepState, Task, TaskStatus};
-pub use quoron_proto::words;
-use quoron_proto::{quantity, reflect};
+use quoron_proto::v1::{Budget, Run, RunState, StepState, Task, TaskStatus};
+pub use quoron_proto::{count, outcomes, words};
 use quoron_schedule::Zone;
 
 use crate::fields::{run_link, task_link};
@@ -107,23 +107,6 @@ pub fn prose(message: &str) -> Markup {
     }
 }
 
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-pub fn outcomes(counts: Counts) -> String {
-    let counts = reflect::dynamic(&counts);
-    counts
-        .fields()
-        .map(|(field, count)| match field.name().replace('_', " ").split_once(' ') {
-            Some(("dropped", reason)) => format!("{count} dropped ({reason})"),
-            Some(("upstream", _)) => format!("{count} failed upstream"),
-            _ => format!("{count} {}", field.name().replace('_', " ")),
-        })
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
 pub fn length(span: TimeDelta) -> String {
     match (span.num_milliseconds().max(0), span.num_seconds()) {
         (millis @ ..1000, _) => format!("{millis} ms"),
@@ -196,12 +179,5 @@ mod tests {
     fn paired_backticks_become_code_and_all_text_is_escaped() {
         assert_eq!(prose("see `a <b>` now").into_string(), "see <code>a &lt;b&gt;</code> now");
         assert_eq!(prose("a lone ` <i>").into_string(), "a lone ` &lt;i&gt;");
-    }
-
-    #[test]
-    fn outcomes_use_the_words_of_the_badges() {
-        let counts = Counts { succeeded: 3, dropped_queue_full: 2, ..Counts::default() };
-        assert_eq!(outcomes(counts), "3 succeeded, 2 dropped (queue full)");
-        assert_eq!(outcomes(Counts { upstream_failed: 1, ..Counts::default() }), "1 failed upstream");
     }
 }

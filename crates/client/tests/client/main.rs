@@ -130,6 +130,15 @@ async fn a_wait_outlasts_the_deadline_and_its_server() {
 }
 
 #[tokio::test]
+async fn a_wait_ends_when_the_majority_stays_lost() {
+    let silence = Duration::from_millis(500);
+    let survivor = Mock::start(Role::Outvoted(silence * 2)).await;
+    let client = client_with(&[&survivor.address], Timeouts { call: silence * 5, unreachable: silence, silence });
+    let error = client.wait_run(WaitRunRequest { task: "a".to_owned(), number: 3 }).await.unwrap_err();
+    assert_matches!(error, Error::Unavailable { .. });
+}
+
+#[tokio::test]
 async fn output_resumes_on_another_server_without_repeating_a_byte() {
     let (first, second) = (Mock::start(Role::Stuck).await, Mock::start(Role::Leader).await);
     let request = ReadOutputRequest { task: "a".to_owned(), number: 0, follow: true };

@@ -19,6 +19,8 @@ pub enum Role {
     Leader,
     Follower,
     Leaderless,
+    /// Waits this long for an election, in vain.
+    Outvoted(Duration),
     Refusing,
     /// Answers pings, but finishes no call.
     Stuck,
@@ -91,6 +93,11 @@ impl Mock {
             Role::Leader => {}
             Role::Follower => drop(response.metadata_mut().insert("quoron-forwarded", "1".parse().unwrap())),
             Role::Leaderless => return Err(Status::unavailable("no leader")),
+            Role::Outvoted(wait) => {
+                tokio::time::sleep(wait).await;
+                let details = ErrorDetails::with_error_info("NO_LEADER", "quoron", std::collections::HashMap::new());
+                return Err(Status::with_error_details(Code::Unavailable, "no leader", details));
+            }
             Role::Stuck => std::future::pending().await,
             Role::Refusing => {
                 let mut details = ErrorDetails::with_error_info("INVALID", "quoron", std::collections::HashMap::new());

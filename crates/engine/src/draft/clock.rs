@@ -92,22 +92,16 @@ impl Draft {
         }
     }
 
-    /// Computes stored fires again if they came from other zone data than this leader has.
-    pub(crate) fn adopt_zone_data(&mut self, version: &str) {
-        if self.state.meta.zone_data_version == version {
-            return;
+    /// Computes a stored fire again, as it came from other zone data than this leader has.
+    pub(crate) fn adopt_zone_data(&mut self, id: TaskId) {
+        let (definition, state) = (&self.state.tasks[&id], self.state.task_state(id));
+        let Some(due) = state.due_micros else { return };
+        // Starting at the last fire could find that same fire again, an hour later.
+        let fresh = definition.due_after(state.taken_micros.max(due - definition.offset() - ZONE_SHIFT));
+        if fresh != Some(due) {
+            self.edit_task_state(id, |state| state.due_micros = fresh);
         }
-        self.edit_meta().zone_data_version = version.to_owned();
-        for id in self.all_tasks() {
-            let (definition, state) = (&self.state.tasks[&id], self.state.task_state(id));
-            let Some(due) = state.due_micros else { continue };
-            // Starting at the last fire could find that same fire again, an hour later.
-            let fresh = definition.due_after(state.taken_micros.max(due - definition.offset() - ZONE_SHIFT));
-            if fresh != Some(due) {
-                self.edit_task_state(id, |state| state.due_micros = fresh);
-            }
-            self.state.fold_if_resting(id, self.now);
-        }
+        self.state.fold_if_resting(id, self.now);
     }
 
     fn all_tasks(&self) -> Vec<TaskId> {

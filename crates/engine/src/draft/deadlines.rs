@@ -26,7 +26,7 @@ impl Draft {
         edited.retain(|id| self.state.tasks.get(id).is_some_and(|task| !task.deleted));
         for id in self.state.with_descendants(&edited, |_| true) {
             let old = self.state.task_state(id).watch.as_deref().copied();
-            if old.is_some() || !self.state.tasks[&id].task().deadline.is_empty() {
+            if old.is_some() || !self.state.tasks[&id].peek().deadline.is_empty() {
                 self.watch_anew(id, old.map_or(self.now, |old| self.now.min(old.cycle_micros - 1)), old);
             }
         }

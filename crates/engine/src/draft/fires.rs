@@ -173,6 +173,7 @@ impl Draft {
 
     /// Returns when the next of the task's waiting fires will be too late.
     pub(crate) fn drop_late_fires(&mut self, id: TaskId) -> Option<Micros> {
+        self.state.task_states.get(&id).filter(|state| state.live_runs > 0)?;
         let too_late = self.latest_too_late(self.state.tasks.get(&id)?)?;
         loop {
             let (key, run) = self.state.live_runs(id).find(|(_, run)| run.is_waiting_fire() && !run.is_repeat())?;

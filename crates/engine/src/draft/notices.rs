@@ -68,8 +68,11 @@ impl Draft {
 
     pub(super) fn raise(&mut self, id: TaskId, trigger: Trigger, run: u64, message: String) {
         let (definition, now) = (self.state.tasks[&id].clone(), self.now);
-        for (place, target) in (0..).zip(&definition.task().notify).filter(|(_, target)| wants(target, trigger)) {
-            let mut outbox = self.state.outboxes.get(&(id, place)).map_or_default(|outbox| Outbox::clone(outbox));
+        let targets = &definition.task().notify;
+        let is_first = |place: usize| !targets[..place].contains(&targets[place]);
+        for (_, target) in targets.iter().enumerate().filter(|(place, it)| wants(it, trigger) && is_first(*place)) {
+            let key = self.outbox_for(id, target);
+            let mut outbox = self.state.outboxes.get(&key).map_or_default(|outbox| Outbox::clone(outbox));
             // An outcome that is being kept quiet would arrive after this one, and so leave the wrong last word.
             let is_overtaken = |old: &Notice| {
                 is_outcome(trigger) && is_outcome(old.trigger()) && quiet_until(&outbox, old.trigger) > now
@@ -87,17 +90,23 @@ impl Draft {
                 raised_micros: now,
             });
             (outbox.task, outbox.target) = (definition.name().to_owned(), Some(target.clone()));
-            self.put_outbox((id, place), Some(outbox));
+            self.put_outbox(key, Some(outbox));
         }
     }
 
+    /// An outbox stays with its target, wherever an edit moves that in the task's list.
+    fn outbox_for(&self, id: TaskId, target: &Notify) -> OutboxKey {
+        let outboxes = || self.state.outboxes.range((id, 0)..=(id, u64::MAX));
+        let known = outboxes().find(|(_, outbox)| outbox.target.as_ref() == Some(target));
+        known.map_or_else(|| (id, outboxes().next_back().map_or(0, |(key, _)| key.1 + 1)), |(key, _)| *key)
+    }
+
     /// What waits for a target that is no longer listed goes to the one in its place, or else nowhere.
-    pub(super) fn redirect_notices(&mut self, id: TaskId, targets: Vec<Notify>) {
+    pub(super) fn redirect_notices(&mut self, id: TaskId, before: &[Notify], targets: &[Notify]) {
         for (key, outbox) in self.state.outboxes.clone().range((id, 0)..=(id, u64::MAX)) {
-            if !outbox.target.as_ref().is_some_and(|target| targets.contains(target)) {
-                let redirected = |target: &Notify| Outbox { target: Some(target.clone()), ..Outbox::clone(outbox) };
-                self.put_outbox(*key, targets.get(key.1 as usize).map(redirected));
-            }
+            let Some(gone) = outbox.target.as_ref().filter(|target| !targets.contains(target)) else { continue };
+            let heir = before.iter().position(|target| target == gone).and_then(|place| targets.get(place));
+            self.put_outbox(*key, heir.map(|heir| Outbox { target: Some(heir.clone()), ..Outbox::clone(outbox) }));
         }
     }
 
@@ -121,7 +130,7 @@ impl Draft {
         self.put_outbox(key, Some(outbox));
     }
 
-    /// Removes what has waited too long, and an outbox with nothing left to remember. Returns when to come again.
+    /// Removes an outbox whose notices are all too old, or that has nothing to remember. Returns when to come again.
     pub(crate) fn tidy_outbox(&mut self, key: OutboxKey) -> Option<Micros> {
         let outbox = self.state.outboxes.get(&key)?;
         let quiet_ends = outbox.quiet.values().map(|quiet| quiet.until_micros);

@@ -51,11 +51,11 @@ impl Draft {
             }
         }
         let mut response = RunTasksResponse::default();
-        let named = named.iter().copied().collect();
+        let ties = self.ties(ids, named);
         for time in times {
             let runs: Vec<RunKey> =
                 ids.iter().map(|id| self.enqueue(*id, cause, *time, self.declared(*id, params))).collect();
-            self.chain_runs(&runs, &named);
+            self.chain_runs(&runs, &ties);
             for key in runs {
                 if force {
                     self.edit_run(key, |run| run.may_use_dedicated = true);

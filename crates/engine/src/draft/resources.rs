@@ -21,8 +21,8 @@ impl Draft {
             return Err(Refusal::new(Reason::PoolNotFound, format!("there is no pool {}{hint}", quoted(name))));
         }
         let definitions = self.state.tasks.values().chain(self.state.revisions.values());
-        let users =
-            listed(definitions.filter(|task| task.peek().resources.contains_key(name)).map(|task| task.name()), ", ");
+        let claimants = definitions.filter(|task| task.may_mention(name) && task.peek().resources.contains_key(name));
+        let users = listed(claimants.map(|task| task.name()), ", ");
         if !users.is_empty() {
             return Err(Refusal::new(Reason::NotPossibleNow, format!("pool {} is claimed by {users}", quoted(name))));
         }

@@ -54,7 +54,7 @@ impl Draft {
         let end = limit.map_or(self.now + lifetime, |_| micros(limit).min(self.now + lifetime));
         let token = Token {
             // No other token's name has a space.
-            name: hash.iter().take(6).fold("console ".to_owned(), |name, byte| format!("{name}{byte:02x}")),
+            name: format!("console {:.12}", hex::encode(&hash)),
             expire_time: Some(stamp(end)),
             create_time: Some(stamp(self.now)),
             kind: kind.into(),

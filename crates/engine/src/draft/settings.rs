@@ -6,7 +6,7 @@ use quoron_proto::v1::{Settings, UpdateSettingsRequest};
 use super::Draft;
 use crate::fields::{patched, with_edits};
 use crate::refusal::Refusal;
-use crate::state::Key;
+use crate::state::{Key, changed_at_once};
 use crate::validate;
 
 impl Draft {
@@ -43,7 +43,8 @@ impl Draft {
             self.store_settings(Settings { enabled: Some(!paused), ..self.stored_settings() });
         } else {
             let id = self.state.find(task)?;
-            for id in self.state.with_descendants(&[id], |_| true) {
+            let branch = self.state.with_descendants(&[id], |_| true).into_iter();
+            for id in changed_at_once(branch.filter(|id| self.state.task_state(*id).paused != paused))? {
                 self.edit_task_state(id, |state| state.paused = paused);
             }
         }

@@ -130,7 +130,7 @@ impl Draft {
         path: impl FnOnce() -> String,
     ) -> Option<Problem> {
         let schedule = checked.schedule.as_ref()?;
-        let unchanged = existing.is_some_and(|id| same_timing(self.state.tasks[&id].task(), &checked.task));
+        let unchanged = existing.is_some_and(|id| same_timing(&self.state.tasks[&id].peek(), &checked.task));
         let spent = !self.takes_spent_schedules
             && !unchanged
             && schedule.next_after(date_time(self.now - length(schedule.offset()))).is_none();
@@ -192,7 +192,7 @@ impl Draft {
                 let since = self.now - if is_same { (old.offset() - new.offset()).max(0) } else { 0 };
                 self.edit_task_state(id, |state| schedule_from(since, &new, state));
             }
-            self.redirect_notices(id, self.state.tasks[&id].task().notify.clone());
+            self.redirect_notices(id, &old.task().notify, &self.state.tasks[&id].task().notify.clone());
             if !self.state.tasks[&id].task().hold_on_failure {
                 self.release_hold(id);
             }
@@ -253,7 +253,7 @@ impl Draft {
         let old = self.state.tasks[&id].clone();
         self.note_graph_edit(id, Some(&old));
         self.note_task_event(EventKind::TaskDeleted, id, None);
-        self.redirect_notices(id, Vec::new());
+        self.redirect_notices(id, &[], &[]);
         let mendable: Vec<_> = self.state.mendable(id).map(|(key, _)| key).collect();
         mendable.into_iter().for_each(|key| self.put_mendable(key, None));
         let had_records = self.state.task_state(id).last_number > 0;

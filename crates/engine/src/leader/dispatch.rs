@@ -15,6 +15,8 @@ use crate::time::{Micros, SECOND};
 const GATHERING: Micros = SECOND;
 /// How many different claims are tried in vain in one round before the rest wait for the next.
 const MAX_PASSED: usize = 1000;
+/// Renewals of leases are answered only between rounds.
+const STARTS_PER_ROUND: usize = 1000;
 
 impl Engine {
     pub(super) fn dispatch(&mut self) {
@@ -26,11 +28,12 @@ impl Engine {
         // One for each resource that a run is short of.
         let mut reservations: BTreeMap<String, Reservation> = BTreeMap::new();
         let mut passed_over = HashMap::new();
-        let (mut passed, mut tries) = (None, 0);
+        let (mut passed, mut tries, mut starts) = (None, 0, 0);
         while let Some((rank, needs)) = self.queue.next_head(passed)
             && (rank.stage == Stage::Cleanup || enabled)
             && (rank.stage != Stage::Ordinary || self.state().has_free_place())
             && tries < MAX_PASSED
+            && starts < STARTS_PER_ROUND
         {
             let (key, claim) = (rank.run, &needs.claim);
             // The clock has stepped back since the fire was taken, or an earlier leader's was ahead.
@@ -50,6 +53,7 @@ impl Engine {
                 self.queue.note_start(key.0);
                 self.passed_over.remove(&key.0);
                 self.refresh_queue();
+                starts += 1;
                 continue;
             }
             (passed, tries) = (Some(rank), tries + 1);
@@ -59,6 +63,7 @@ impl Engine {
                 reservations.extend(self.reserve(&needs, last_elder).map(|held| (resource.to_owned(), held)));
             }
         }
+        self.has_more_to_start = starts == STARTS_PER_ROUND;
         self.passed_over.retain(|id, _| self.queue.holds(*id));
         self.passed_over.extend(passed_over);
     }

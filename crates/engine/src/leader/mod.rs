@@ -78,6 +78,10 @@ pub struct Engine {
     passed_over: HashMap<TaskId, u64>,
     receipts: receipts::Index,
     sweep: timers::Sweep,
+    /// The next task whose stored fire may have come from other zone data.
+    zone_cursor: Option<TaskId>,
+    /// The last round started as many runs as a round may.
+    has_more_to_start: bool,
 }
 
 impl Engine {
@@ -106,6 +110,8 @@ impl Engine {
             queue: queue::Queue::default(),
             passed_over: HashMap::new(),
             sweep: timers::Sweep::default(),
+            zone_cursor: None,
+            has_more_to_start: false,
         };
         if engine.draft.state.meta.salt.is_empty() {
             engine.draft.edit_meta().salt = engine.random_id();
@@ -117,7 +123,7 @@ impl Engine {
         engine.draft.changed_outboxes = engine.draft.state.outboxes.keys().copied().collect();
         engine.await_unknown_runs();
         engine.notice_outage();
-        engine.draft.adopt_zone_data(&engine.term.zone_data_version);
+        engine.notice_other_zone_data();
         engine
     }
 
@@ -131,6 +137,7 @@ impl Engine {
     /// Timers come after the round's input, so a run that ends exactly at a fire does not overlap it.
     pub fn settle(&mut self) -> Batch {
         self.expire_leases();
+        self.adopt_zone_data();
         self.take_fires();
         self.dispatch();
         self.look_at_deadlines();

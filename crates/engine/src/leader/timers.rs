@@ -39,6 +39,9 @@ impl Engine {
 
     /// How long after the last round something falls due. A virtual clock can jump straight there.
     pub fn next_timer(&self) -> Option<Micros> {
+        if self.zone_cursor.is_some() || self.has_more_to_start {
+            return Some(0);
+        }
         let on_wall =
             [self.next_fire(), self.wakeups.first(), self.next_look(), self.next_delivery(), self.next_sweep()]
                 .into_iter()
@@ -56,6 +59,31 @@ impl Engine {
         if awaited.is_some_and(|time| self.now.wall - time > LEAP) {
             self.draft.note_leap(self.state().meta.clock_micros);
         }
+    }
+
+    pub(super) fn notice_other_zone_data(&mut self) {
+        if self.state().meta.zone_data_version != self.term.zone_data_version {
+            // If this term ends midway, the next leader starts over, whichever data it has.
+            self.draft.edit_meta().zone_data_version.clear();
+            self.zone_cursor = Some(0);
+            self.adopt_zone_data();
+        }
+    }
+
+    pub(super) fn adopt_zone_data(&mut self) {
+        let Some(cursor) = self.zone_cursor else { return };
+        let (ids, next) = self.tasks_for_a_round(cursor);
+        ids.into_iter().for_each(|id| self.draft.adopt_zone_data(id));
+        self.zone_cursor = next;
+        if next.is_none() {
+            self.draft.edit_meta().zone_data_version.clone_from(&self.term.zone_data_version);
+        }
+    }
+
+    /// One round's share of a walk over all tasks, and where the next begins.
+    fn tasks_for_a_round(&self, from: TaskId) -> (Vec<TaskId>, Option<TaskId>) {
+        let mut rest = self.state().tasks.range(from..).filter(|(_, task)| !task.deleted).map(|(id, _)| *id);
+        (rest.by_ref().take(TASKS_PER_ROUND).collect(), rest.next())
     }
 
     fn next_fire(&self) -> Option<Micros> {
@@ -108,14 +136,13 @@ impl Engine {
         if self.next_sweep().is_none_or(|due| due > self.now.wall) {
             return;
         }
-        let rest = self.state().tasks.range(self.sweep.cursor.unwrap_or(0)..).filter(|(_, task)| !task.deleted);
-        let ids: Vec<TaskId> = rest.map(|(id, _)| *id).take(TASKS_PER_ROUND + 1).collect();
-        for id in ids.iter().take(TASKS_PER_ROUND) {
-            self.draft.truncate_by_policy(*id);
+        let (ids, next) = self.tasks_for_a_round(self.sweep.cursor.unwrap_or(0));
+        for id in ids {
+            self.draft.truncate_by_policy(id);
             // Whatever a reader may have unfolded.
-            self.draft.state.fold_if_resting(*id, self.now.wall);
+            self.draft.state.fold_if_resting(id, self.now.wall);
         }
-        self.sweep.cursor = ids.get(TASKS_PER_ROUND).copied();
+        self.sweep.cursor = next;
         if self.sweep.cursor.is_none() {
             self.sweep.left_bytes = self.state().journal_bytes;
             self.draft.edit_meta().sweep_micros = self.now.wall;

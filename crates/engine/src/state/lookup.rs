@@ -22,7 +22,7 @@ const NEARBY_NAMES: usize = 50;
 pub(crate) fn changed_at_once(ids: impl Iterator<Item = TaskId>) -> Result<Vec<TaskId>, Refusal> {
     let ids: Vec<TaskId> = ids.take(MAX_TASKS_PER_CHANGE + 1).collect();
     if ids.len() > MAX_TASKS_PER_CHANGE {
-        let advice = "narrow the selector, or name them in parts";
+        let advice = "do it in parts";
         let message = format!("one request changes at most {MAX_TASKS_PER_CHANGE} tasks; {advice}");
         return Err(Refusal::new(Reason::LimitReached, message));
     }

@@ -1,4 +1,4 @@
-//! Many tasks at a glance. None of these looks at more tasks than it shows, unless a selector passes over them.
+//! Many tasks at a glance. Only a selector or a focus makes one of these look at more tasks than it shows.
 
 use std::collections::HashSet;
 

@@ -57,10 +57,13 @@ fn a_fire_from_the_false_future_does_not_run_after_the_correction() {
 fn stored_fires_follow_new_zone_data() {
     use prost::Message;
 
-    let mut world = World::new("- {name: a, schedule: '0 9 * * *', timezone: America/Vancouver, steps: [shell: ok]}");
+    // More tasks come before it than one round looks at.
+    let others: String = (0..4500).map(|number| format!("- {{name: b{number}, steps: [shell: ok]}}\n")).collect();
+    let mut world = World::new(&others);
+    world.apply("- {name: a, schedule: '0 9 * * *', timezone: America/Vancouver, steps: [shell: ok]}");
     let right = world.status("a").next_fire_time;
     // As if older data had put the fire an hour off.
-    let (key, value) = world.disk.0.iter().find(|(key, _)| key[0] == 3).unwrap();
+    let (key, value) = world.disk.0.iter().rfind(|(key, _)| key[0] == 3).unwrap();
     let mut state = TaskState::decode(value.clone()).unwrap();
     state.due_micros = state.due_micros.map(|due| due + span("1h"));
     world.follower.load_row(key, Some(&state.encode_to_vec())).unwrap();

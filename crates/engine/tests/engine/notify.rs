@@ -144,3 +144,20 @@ fn every_deadline_of_a_chain_is_watched_though_that_takes_many_rounds() {
     world.pass("3h");
     assert_eq!(sent(&world), vec!["02:00 deadline"; 100]);
 }
+
+#[test]
+fn a_waiting_notice_stays_with_its_target_when_another_is_put_before_it() {
+    let task = |targets| format!("- {{name: a, notify: [{targets}], steps: [shell: fail]}}");
+    let mut world = World::new(&task("command: fail"));
+    world.run("a");
+    world.pass("5m");
+    world.apply(&task("command: ok, command: fail"));
+    world.run("a");
+    world.pass("5m");
+    let counts = |command: &str| -> Vec<&str> {
+        let is_to_target = |task: &quoron_proto::v1::Task| task.steps[0].shell == command;
+        let starts = world.starts.iter().filter(|start| start.assignment.task.as_ref().is_some_and(is_to_target));
+        starts.filter_map(|start| Some(start.assignment.params.get("count")?.as_str())).collect()
+    };
+    assert_eq!((counts("ok"), counts("fail").pop()), (vec!["1"], Some("2")));
+}

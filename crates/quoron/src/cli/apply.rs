@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use quoron_proto::MAX_REQUEST_BYTES;
 use quoron_proto::v1::{ApplyTasksResponse, ChangeKind};
@@ -37,6 +37,10 @@ pub struct Apply {
 impl Apply {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let mut file = read_task_files(&self.files)?;
+        // A failed command may have left it so.
+        if let Some(blank) = file.blank.first().filter(|_| self.prune) {
+            bail!("{blank} is blank, and --prune would delete the tasks that it held; write `tasks: []` to mean that");
+        }
         let mut request = std::mem::take(&mut file.request);
         request.validate_only = self.dry_run;
         request.prune_selector = self.selector.unwrap_or_default();

@@ -43,31 +43,30 @@ pub enum ClusterCommand {
 
 impl ClusterCommand {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        let client = session.client()?;
         match self {
             Self::Recover => super::backup::recover(session),
             Self::Status => {
-                let cluster = client.get_cluster(GetClusterRequest {}).await?;
+                let cluster = session.client()?.get_cluster(GetClusterRequest {}).await?;
                 if session.json() { print::message(&cluster) } else { print::text(&status(&cluster)) }
             }
             Self::Remove { name, dry_run } => {
                 let done = format!("{} {name}", if dry_run { "Would remove" } else { "Removed" });
                 let request = RemoveServerRequest { name, validate_only: dry_run, ..Default::default() };
-                let cluster = client.remove_server(request).await?;
+                let cluster = session.client()?.remove_server(request).await?;
                 if session.json() { print::message(&cluster) } else { print::text(&done) }
             }
             Self::Transfer { name } => {
                 let request = TransferLeadershipRequest { name: name.unwrap_or_default(), ..Default::default() };
-                let cluster = client.transfer_leadership(request.clone()).await?;
+                let cluster = session.client()?.transfer_leadership(request.clone()).await?;
                 let (wanted, leader) = (&request.name, &cluster.leader);
                 anyhow::ensure!(wanted.is_empty() || wanted == leader, "{leader} was elected in place of {wanted}");
                 if session.json() { print::message(&cluster) } else { print::text(&format!("{leader} leads")) }
             }
             Self::Settings { changes } => {
                 let settings = if changes.is_empty() {
-                    client.get_settings(GetSettingsRequest {}).await?
+                    session.client()?.get_settings(GetSettingsRequest {}).await?
                 } else {
-                    client.update_settings(update(&changes)?).await?
+                    session.client()?.update_settings(update(&changes)?).await?
                 };
                 if session.json() {
                     return print::message(&settings);

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use clap::Args;
-use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::{Event, WatchEventsRequest};
 
 use super::print::{self, time};
@@ -44,7 +43,7 @@ impl Events {
         loop {
             let response = events.message().await?;
             if session.json() {
-                print::text(&serde_json::to_string(&dynamic(&response))?)?;
+                print::json_line(&response)?;
             } else if !response.events.is_empty() {
                 print::text(&response.events.iter().map(line).collect::<String>())?;
             }

@@ -5,9 +5,8 @@ use std::fmt::Write;
 use anyhow::{Result, ensure};
 use clap::Args;
 use quoron_client::Client;
-use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::{
-    Counts, GetRunRequest, ListDaySummariesRequest, ListRunsRequest, Run, StatementResult, StepResult,
+    GetRunRequest, ListDaySummariesRequest, ListRunsRequest, Run, StatementResult, StepResult,
     TruncateJournalsRequest, WaitReason,
 };
 
@@ -40,16 +39,6 @@ pub fn summary(run: &Run) -> String {
     let took = run.end_time.and(run.start_time).map(|_| format!(" after {}", time::of_run(run)));
     let why = Some(explanation(run)).filter(|why| !why.is_empty()).map(|why| format!(": {why}"));
     format!("{} {}{}{}\n", run_name(run), print::words(run.state()), took.unwrap_or_default(), why.unwrap_or_default())
-}
-
-/// `3 succeeded, 1 dropped late`.
-pub fn outcomes(counts: Counts) -> String {
-    let counts = print::fields(&dynamic(&counts));
-    let words = |(name, count): &(String, String)| match name.as_str() {
-        "timed_out" => format!("{count} of the failed timed out"),
-        _ => format!("{count} {}", name.replace('_', " ")),
-    };
-    counts.iter().map(words).collect::<Vec<_>>().join(", ")
 }
 
 #[derive(Args)]
@@ -103,7 +92,11 @@ async fn days(session: &Session, client: &Client, task: String, limit: Option<us
     }
     let mut table = Table::new(&["DAY (UTC)", "LONGEST", "OUTCOMES"]);
     for day in &days {
-        table.dashed_row(&[&day.date, &time::span(day.longest_duration), &outcomes(day.counts.unwrap_or_default())]);
+        table.dashed_row(&[
+            &day.date,
+            &time::span(day.longest_duration),
+            &print::outcomes(day.counts.unwrap_or_default()),
+        ]);
     }
     print::text(&table.to_string())
 }

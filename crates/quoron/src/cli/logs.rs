@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use clap::Args;
-use quoron_proto::reflect::dynamic;
 use quoron_proto::v1::ReadOutputRequest;
 
 use super::print;
@@ -31,7 +30,7 @@ impl Logs {
         let mut line_break = "";
         while let Some(piece) = output.message().await? {
             if session.json() {
-                print::text(&serde_json::to_string(&dynamic(&piece))?)?;
+                print::json_line(&piece)?;
                 continue;
             }
             if execution.replace(piece.execution) != Some(piece.execution) {

@@ -11,7 +11,6 @@ use quoron_proto::v1::{
     ListTasksRequest, Task, TaskAction, TaskStatus,
 };
 
-use super::journal::outcomes;
 use super::print::{self, Table, time};
 use super::session::Session;
 use super::targets::{self, Targets, not_blank};
@@ -147,7 +146,7 @@ impl Show {
             );
         }
         facts.fact("Last success", time::full(status.last_success_time));
-        facts.fact("Outcomes", outcomes(status.counts.unwrap_or_default()));
+        facts.fact("Outcomes", print::outcomes(status.counts.unwrap_or_default()));
         let recent = client.get_durations(GetDurationsRequest { task: task.name.clone() }).await?;
         if !recent.samples.is_empty() {
             let [median, p95] = [recent.median, recent.p95].map(time::span);
@@ -194,6 +193,9 @@ impl Export {
         let pools: BTreeMap<String, String> = pools.map(|pool| (pool.name, pool.capacity)).collect();
         if session.json() && pools.is_empty() {
             return print::list("tasks", &tasks);
+        } else if session.json() && tasks.is_empty() {
+            // A message would leave the empty list out, and `apply` needs it.
+            return print::json(&serde_json::json!({"tasks": [], "pools": pools}));
         }
         let file = ApplyTasksRequest { tasks, pools, ..Default::default() };
         if session.json() { print::message(&file) } else { print::bytes(quoron_taskfile::write(&file).as_bytes()) }

@@ -95,7 +95,7 @@ pub struct CommonArgs {
     /// Take only scheduled work that is addressed to this agent
     #[arg(long)]
     pub dedicated: bool,
-    /// The kinds of step to execute, of shell, exec, sql and http [default: all]
+    /// The kinds of step to execute, of shell, exec, sql, http and handler [default: all]
     #[arg(long, value_name = "KIND,...")]
     pub step_kinds: Option<String>,
     /// Agents with the same host are taken to see the same local files [default: the host name]

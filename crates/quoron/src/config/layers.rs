@@ -214,7 +214,8 @@ impl Layers {
 
     fn read_key(&mut self, section: &str, key: &str, value: &DeValue, place: &str, file: &Path) -> Result<()> {
         if section == "datasources" {
-            return self.set_datasource(key, value.as_str().context("a datasource is a URL in quotes")?);
+            let url = value.as_str().context("a datasource is a URL in quotes")?;
+            return self.set_datasource(key, &beside(file, url));
         }
         if section == "secrets" {
             ensure!(!self.secrets.contains_key(&key.to_ascii_lowercase()), "the secret `{key}` is given twice");
@@ -259,4 +260,13 @@ fn scalar_text(value: &DeValue) -> Result<String> {
         DeValue::Boolean(value) => value.to_string(),
         _ => bail!("expected text, a number, true or false, but found a TOML {}", value.type_str()),
     })
+}
+
+/// The same datasource, with a relative SQLite path starting from the file's folder.
+fn beside(file: &Path, url: &str) -> String {
+    let path = url.trim().split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite"));
+    match path.map(|(_, path)| path.trim_prefix("//")) {
+        None | Some("" | ":memory:") => url.to_owned(),
+        Some(path) => format!("sqlite:{}", file.with_file_name(path).display()),
+    }
 }

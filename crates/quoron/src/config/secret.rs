@@ -96,7 +96,7 @@ pub(super) fn read_or_draw(data_dir: &Path) -> Result<Secret> {
     }
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(io::Error::other).context("cannot draw a secret")?;
-    Ok(Secret(random.map(|byte| format!("{byte:02x}")).concat()))
+    Ok(Secret(hex::encode(random)))
 }
 
 pub(super) fn keep(data_dir: &Path, secret: &Secret) -> Result<()> {

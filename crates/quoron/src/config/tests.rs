@@ -70,6 +70,15 @@ fn the_example_loads_also_with_its_comments_switched_on() {
 }
 
 #[test]
+fn a_relative_sqlite_path_starts_from_the_files_folder() {
+    let home = Home::new();
+    let file = "[datasources]\na = 'SQLite:data/a.db'\nb = 'sqlite:///srv/b.db'\nc = 'sqlite::memory:'";
+    let config = home.load(file, &[], "").unwrap();
+    let urls: Vec<_> = config.agent.datasources.values().map(|url| url.expose()).collect();
+    assert_eq!(urls, [&format!("sqlite:{}", home.path("data/a.db").display()), "sqlite:/srv/b.db", "sqlite::memory:"]);
+}
+
+#[test]
 fn variables_override_the_file_and_flags_override_both() {
     let home = Home::new();
     let file = "[server]\nname = 'file'\ndata_dir = 'data'\n[scheduler]\nconcurrent = 1\nlog_truncate_period = 0\n\

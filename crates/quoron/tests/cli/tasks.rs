@@ -45,6 +45,33 @@ fn apply_sends_a_folder_as_one_request_and_prints_the_changes() {
 }
 
 #[test]
+fn a_blank_file_among_others_prunes_nothing() {
+    let mock = Mock::start();
+    mock.file("jobs/a.yaml", "tasks: [{name: a, steps: [{shell: date}]}]");
+    mock.file("jobs/b.yaml", "# generated\n");
+    let (code, _, errors) = mock.run(&["apply", "-f", "jobs", "--prune", "-l", "team=a"]);
+    assert!(code == 1 && errors.contains("b.yaml is blank"), "{errors}");
+}
+
+#[test]
+fn an_export_of_pools_alone_has_its_list_of_tasks() {
+    let mock = Mock::start();
+    mock.reply(ListTasksResponse::default());
+    mock.reply(ListPoolsResponse {
+        pools: vec![Budget { name: "db".into(), capacity: "1".into(), ..Default::default() }],
+    });
+    assert_eq!(mock.json(&["export"]), serde_json::json!({"tasks": [], "pools": {"db": "1"}}));
+}
+
+#[test]
+fn a_stream_of_json_lines_stays_json() {
+    let mock = Mock::start();
+    let message = "a\u{2028}\u{9b}b";
+    mock.stream(&[ReadOutputResponse { note: message.into(), ..Default::default() }]);
+    assert_eq!(mock.json(&["logs", "a.1"])["note"], message);
+}
+
+#[test]
 fn the_servers_violations_get_their_lines() {
     let mock = Mock::start();
     mock.file("t.yaml", "tasks:\n- name: a\n  steps:\n  - sql: SELECT 1\n");

@@ -14,7 +14,7 @@ use quoron_taskfile::{disturbs_terminal, scalar};
 use serde::Serialize;
 
 pub use self::progress::Progress;
-pub use quoron_proto::words;
+pub use quoron_proto::{count, outcomes, words};
 pub use table::Table;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,8 +41,17 @@ pub fn note(text: &str) {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
+    safe_json(&serde_json::to_string_pretty(value)?)
+}
+
+/// One message of a stream.
+pub fn json_line(message: &impl Name) -> Result<()> {
+    safe_json(&serde_json::to_string(&dynamic(message))?)
+}
+
+fn safe_json(json: &str) -> Result<()> {
     let mut text = String::new();
-    for character in serde_json::to_string_pretty(value)?.chars() {
+    for character in json.chars() {
         match character {
             '\u{7f}'.. if disturbs_terminal(character) => text += &format!("\\u{:04x}", u32::from(character)),
             _ => text.push(character),
@@ -84,12 +93,6 @@ fn safe_lines(text: &str) -> String {
 
 pub fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}\n")).collect()
-}
-
-/// `1 task`, `2 tasks`.
-pub fn count(number: impl Into<u64>, noun: &str) -> String {
-    let number = number.into();
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The names and values of the simple fields that are set, so that a new field shows without new code.
