@@ -36,6 +36,9 @@ mod generated {
 /// The port of a server unless it is configured otherwise.
 pub const DEFAULT_PORT: u16 = 7480;
 
+/// The `reason` with which a server gives up its wait for an election.
+pub const NO_LEADER: &str = "NO_LEADER";
+
 /// The response header of a server that passed a call on, which tells a client that another would answer sooner.
 pub const FORWARDED_HEADER: &str = "quoron-forwarded";
 

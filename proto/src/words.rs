@@ -48,7 +48,7 @@ mod tests {
     #[test]
     fn outcomes_count_no_run_twice() {
         let counts = Counts { failed: 3, timed_out: 1, dropped_queue_full: 2, ..Counts::default() };
-        assert_eq!(outcomes(counts), "3 failed, 1 of the failed timed out, 2 dropped (queue full)");
+        assert_eq!(outcomes(counts), "3 failed, 2 dropped (queue full), 1 of the failed timed out");
         assert_eq!(outcomes(Counts { upstream_failed: 1, ..Counts::default() }), "1 failed upstream");
     }
 

@@ -5,7 +5,7 @@ use std::error::Error as _;
 use std::iter::successors;
 use std::time::Duration;
 
-use quoron_proto::FORWARDED_HEADER;
+use quoron_proto::{FORWARDED_HEADER, NO_LEADER};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, ConnectError, Response, Status};
@@ -115,7 +115,7 @@ impl Failover {
                 // A longer try had been served.
                 let longest_failure = match status.get_details_error_info() {
                     // A server waits for an election before it says so.
-                    Some(info) if info.reason == "NO_LEADER" => timeouts.call,
+                    Some(info) if info.reason == NO_LEADER => timeouts.call,
                     _ if silent => timeouts.silence * 2,
                     _ => timeouts.silence,
                 };

@@ -14,12 +14,13 @@ use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
 use quoron_consensus::Leadership;
 use quoron_proto::v1::TokenKind;
-use quoron_proto::{FORWARDED_HEADER, MAX_REQUEST_BYTES};
+use quoron_proto::{FORWARDED_HEADER, MAX_REQUEST_BYTES, NO_LEADER};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
+use tonic_types::StatusExt;
 use tower::{Service, ServiceExt};
 
 use crate::core::{Core, LEADER_WAIT, RETRY_PAUSE};
@@ -69,8 +70,8 @@ pub async fn known_leader(leadership: &mut watch::Receiver<Leadership>) -> Resul
 }
 
 /// A refusal comes with the headers, so this needs no look at the body.
-fn is_unavailable(response: &Response<Body>) -> bool {
-    response.headers().get("grpc-status").is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::Unavailable)
+fn unavailability(response: &Response<Body>) -> Option<Status> {
+    Status::from_header_map(response.headers()).filter(|status| status.code() == Code::Unavailable)
 }
 
 /// The same response, but ended with this status if `cut` resolves first or the body breaks.
@@ -165,11 +166,13 @@ impl Gate {
                 },
                 _ => Some(self.serve(request).await),
             };
-            if let Some(response) = response.filter(|response| !is_unavailable(response)) {
+            let refusal = response.as_ref().and_then(unavailability);
+            if let Some(response) = response.filter(|_| refusal.is_none()) {
                 return Ok(response);
             }
-            // A call that waits for a run may have been with the leader for hours.
-            if sent.elapsed() > LEADER_WAIT {
+            // A call that waits for a run may have been with the leader for hours. One without a majority was not served.
+            let reason = refusal.and_then(|status| status.get_details_error_info()).map_or_default(|info| info.reason);
+            if sent.elapsed() > LEADER_WAIT && reason != NO_LEADER {
                 give_up = Instant::now() + LEADER_WAIT;
             }
             if sent.elapsed() < RETRY_PAUSE {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use http::{HeaderValue, StatusCode};
 use quoron_consensus::MemberError;
 use quoron_engine::{Problem, Reason, Refusal};
-use quoron_proto::{ERROR_DOMAIN, MAX_REQUEST_BYTES};
+use quoron_proto::{ERROR_DOMAIN, MAX_REQUEST_BYTES, NO_LEADER};
 use tonic::body::Body;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -68,13 +68,13 @@ pub fn denied(message: String) -> Status {
 
 pub fn no_leader() -> Status {
     let message = "the cluster has no leader; it needs a majority of its servers to be up and to reach each other";
-    status(Code::Unavailable, "NO_LEADER", message, ErrorDetails::new())
+    status(Code::Unavailable, NO_LEADER, message, ErrorDetails::new())
 }
 
 pub fn no_majority(silent: &[String]) -> Status {
     let silent = quoron_engine::listed(silent.iter().map(String::as_str), ", ");
     let message = format!("the cluster has no leader, as no majority of its servers answers; missing: {silent}");
-    status(Code::Unavailable, "NO_LEADER", message, ErrorDetails::new())
+    status(Code::Unavailable, NO_LEADER, message, ErrorDetails::new())
 }
 
 pub fn leader_changed() -> Status {

@@ -203,3 +203,13 @@ fn a_leader_that_loses_its_majority_says_so() {
         call.failure().contains(&format!("no majority of its servers answers; missing: {}", missing.join(", ")))
     });
 }
+
+#[test]
+fn a_follower_of_a_leader_without_a_majority_gives_up_too() {
+    let mut cluster = servers_without_agents(5).start();
+    cluster.cli(&["cluster", "transfer", "a"]).success();
+    ["c", "d", "e"].into_iter().for_each(|name| cluster.server_mut(name).kill());
+    let call = cluster.server("b").grpcurl().call("quoron.v1.ClusterService.GetCluster", &json!({}));
+    let refusal = call.failure();
+    assert!(refusal.contains("NO_LEADER"), "{refusal}");
+}

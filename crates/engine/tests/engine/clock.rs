@@ -58,7 +58,7 @@ fn stored_fires_follow_new_zone_data() {
     use prost::Message;
 
     // More tasks come before it than one round looks at.
-    let others: String = (0..4500).map(|number| format!("- {{name: b{number}, steps: [shell: ok]}}\n")).collect();
+    let others: String = (0..4500).map(|number| format!("- {{name: b{number}, steps: [shell: ok]}}\n  ")).collect();
     let mut world = World::new(&others);
     world.apply("- {name: a, schedule: '0 9 * * *', timezone: America/Vancouver, steps: [shell: ok]}");
     let right = world.status("a").next_fire_time;

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use quoron_client::Client;
 use quoron_proto::v1::{
-    GetRunRequest, ListDaySummariesRequest, ListRunsRequest, Run, StatementResult, StepResult,
-    TruncateJournalsRequest, WaitReason,
+    GetRunRequest, ListDaySummariesRequest, ListRunsRequest, Run, StatementResult, StepResult, TruncateJournalsRequest,
+    WaitReason,
 };
 
 use super::print::{self, Table, time};

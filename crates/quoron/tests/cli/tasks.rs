@@ -109,7 +109,7 @@ fn show_lets_no_control_character_out() {
         assert!(!output.contains(['\u{1b}', '\u{9b}', '\r']), "{output:?}");
         assert_has(
             &output,
-            &[if format == "text" { "3 succeeded, 1 dropped missed" } else { "\"droppedMissed\": \"1\"" }],
+            &[if format == "text" { "3 succeeded, 1 dropped (missed)" } else { "\"droppedMissed\": \"1\"" }],
         );
     }
 }
