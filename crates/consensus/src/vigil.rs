@@ -11,7 +11,7 @@ use futures::future::join_all;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
-use quoron_store::types::Types;
+use quoron_store::types::{LogId, Types, Vote};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -55,22 +55,30 @@ pub async fn keep(node: &Node) -> Result<!, Error> {
         // This is openraft's one way to end a follower's loyalty early. As it names the leader itself, it elects nobody.
         let release = TransferLeaderRequest::new(vote, leader_id, None);
         drop(node.raft.handle_transfer_leader(release).await.map_err(Error::stopped)?);
-        // By turns, so that the votes seldom split, and ever longer ones, so that a slow disk is not overtaken.
-        let (mut turn, give_up) = (node.config.heartbeat / 2, Instant::now() + node.config.election_timeout);
-        let campaign = async {
-            sleep(MOMENT + turn * rank as u32).await;
-            while Instant::now() < give_up {
-                node.raft.trigger().elect(true).await?;
-                turn *= 2;
-                sleep(turn * (rank as u32 + 1)).await;
-            }
-            Ok::<_, Fatal<Types>>(())
-        };
+        // Being elected is not enough: a rival's late candidacy can still depose the winner.
+        let mut log = node.raft.data_metrics();
+        let is_newer = |id: &LogId| id.committed_leader_id().term > vote.leader_id.term;
         tokio::select! {
-            ended = campaign => ended.map_err(Error::stopped)?,
-            _ = roles.wait_until(|role| role.vote != vote && role.vote.committed) => {}
+            ended = campaign(node, vote, rank as u32) => ended.map_err(Error::stopped)?,
+            _ = log.wait_until(|log| log.local_committed.as_ref().is_some_and(is_newer)) => {}
         }
     }
+}
+
+/// By turns, so that the votes seldom split, and ever longer ones, so that a slow disk is not overtaken.
+async fn campaign(node: &Node, mut vote: Vote, rank: u32) -> Result<(), Fatal<Types>> {
+    let (mut turn, give_up) = (node.config.heartbeat / 2, Instant::now() + node.config.election_timeout);
+    sleep(MOMENT + turn * rank).await;
+    while Instant::now() < give_up {
+        let earlier = std::mem::replace(&mut vote, node.raft.server_metrics().borrow_watched().vote);
+        let backs_another = vote != earlier && vote.leader_id.voted_for != *node.raft.node_id();
+        if !backs_another {
+            node.raft.trigger().elect(true).await?;
+        }
+        turn *= 2;
+        sleep(turn * (rank + 1)).await;
+    }
+    Ok(())
 }
 
 /// A dying process may close its port some time after its connections.

@@ -41,6 +41,9 @@ fn a_dead_leader_is_replaced_without_an_election_timeout() {
     }
     cluster.wait_until_healthy();
     cluster.cli(&["cluster", "transfer", "a"]).success();
+    // A follower can miss only a leader that has called it since its start.
+    define(&cluster, [shell_task("replicated", "true")]);
+    cluster.wait_until_healthy();
     cluster.server_mut("a").kill();
     assert_ne!(cluster.leader(), "a");
 }
