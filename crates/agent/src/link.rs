@@ -189,8 +189,8 @@ impl Line {
         matches!(&self.state, State::Up(connection) if connection.has_grant)
     }
 
-    pub async fn say_goodbye(self) {
-        self.send(attach_request::Message::Goodbye(Goodbye {}));
+    pub async fn say_goodbye(self, declined_fences: Vec<u64>) {
+        self.send(attach_request::Message::Goodbye(Goodbye { declined_fences }));
         if let State::Up(Connection { link: Link { sender, receiver }, .. }) = self.state {
             // Dropping the receiver at once could cancel the call before the goodbye has left.
             drop(sender);

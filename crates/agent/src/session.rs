@@ -55,6 +55,7 @@ pub struct Session<M> {
     early: BTreeMap<u64, Box<Assignment>>,
     standings: HashMap<u64, watch::Sender<Standing>>,
     ended: BTreeSet<u64>,
+    declined: BTreeSet<u64>,
     attempts: FuturesUnordered<BoxFuture<'static, u64>>,
     /// Answers in the making. They go with the link, as another leader numbers its requests anew.
     pieces: FuturesUnordered<BoxFuture<'static, OutputPiece>>,
@@ -87,6 +88,7 @@ impl<M: Machine> Session<M> {
             early: BTreeMap::new(),
             standings: HashMap::new(),
             ended: BTreeSet::new(),
+            declined: BTreeSet::new(),
             attempts: FuturesUnordered::new(),
             pieces: FuturesUnordered::new(),
             report_sender,
@@ -118,7 +120,7 @@ impl<M: Machine> Session<M> {
             }
             self.do_what_is_due();
         }
-        tokio::join!(self.outbox.close(), self.line.say_goodbye()).0
+        tokio::join!(self.outbox.close(), self.line.say_goodbye(self.declined.into_iter().collect())).0
     }
 
     fn next_alarm(&self) -> Moment {
@@ -245,7 +247,11 @@ impl<M: Machine> Session<M> {
     fn start(&mut self, assignment: Box<Assignment>, standing: Standing) {
         let fence = assignment.fence;
         let is_known = self.standings.contains_key(&fence) || self.ended.contains(&fence) || self.outbox.holds(fence);
-        if is_known || self.phase != Phase::Working {
+        if is_known {
+            return;
+        }
+        if self.phase != Phase::Working {
+            self.declined.insert(fence);
             return;
         }
         let (sender, standing) = watch::channel(standing);

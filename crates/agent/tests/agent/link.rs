@@ -202,11 +202,12 @@ async fn shutdown_lets_short_steps_finish() {
 
     agent.shutdown.cancel();
     assert_matches!(leader.requests.recv().await, Some(Request::Retire(_)));
+    leader.assign(assignment(3, [rig.shell("touch second")]));
     fs::write(rig.path("go"), "").unwrap();
     assert_eq!(leader.report(1).await.state(), Succeeded);
     assert_eq!(leader.finish(1).await.state(), Lost);
     assert_eq!(leader.report(2).await.error, "the agent was shut down");
-    assert_matches!(leader.requests.recv().await, Some(Request::Goodbye(_)));
+    assert_matches!(leader.requests.recv().await, Some(Request::Goodbye(said)) if said.declined_fences == [3]);
     agent.stop().await;
     assert!(!processes.iter().any(is_alive) && !rig.path("second").exists());
 

@@ -139,6 +139,15 @@ impl Draft {
         self.end_step(key, result, blamed);
     }
 
+    /// Takes back an attempt that its agent has not begun. Nothing was interrupted, so `on_lost` has no say.
+    pub(crate) fn withdraw_attempt(&mut self, key: RunKey) {
+        let now = self.now;
+        self.edit_run(key, |run| {
+            take_back(run, now);
+            run.run_mut().attempts -= u32::from(run.cleanup.is_none());
+        });
+    }
+
     fn end_cleanup(&mut self, key: RunKey, mut cleanup: Cleanup, result: StepResult, has_script: bool) {
         let succeeded = result.state() == StepState::Succeeded;
         if cleanup.failures > 0 {

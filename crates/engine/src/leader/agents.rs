@@ -74,7 +74,7 @@ impl Engine {
             Said::Offer(offer) => {
                 self.draft.edit_agent(&name, |agent| agent.profile.get_or_insert_default().handlers = offer.handlers)
             }
-            Said::Goodbye(_) => self.goodbye(&name, link),
+            Said::Goodbye(goodbye) => self.goodbye(&name, link, goodbye.declined_fences.into_iter().collect()),
         }
     }
 
@@ -179,9 +179,14 @@ impl Engine {
         stale.into_iter().for_each(|fence| self.send(link, Message::Stop(Stop { fence })));
     }
 
-    fn goodbye(&mut self, name: &str, link: LinkId) {
+    fn goodbye(&mut self, name: &str, link: LinkId, declined: HashSet<u64>) {
         for key in self.attempts_of_instance(name) {
-            self.draft.lose_attempt(key, "its agent was stopped", false);
+            let run = &self.state().runs[&key];
+            if run.attempt.as_ref().is_some_and(|attempt| declined.contains(&attempt.fence)) && !run.wants_stop() {
+                self.draft.withdraw_attempt(key);
+            } else {
+                self.draft.lose_attempt(key, "its agent was stopped", false);
+            }
         }
         self.hang_up(link);
         self.agents.by_name.remove(name);

@@ -77,12 +77,28 @@ fn a_planned_stop_hands_work_on_at_once_and_is_no_loss() {
     let mut world = in_second_step(&["one"]);
     for _ in 0..5 {
         world.say("one", Said::Retire(Retire {}));
-        world.say("one", Said::Goodbye(Goodbye {}));
+        world.say("one", Said::Goodbye(Goodbye::default()));
         assert_eq!(world.get_run("a", 1).state(), RunState::Queued);
         world.restart("one");
     }
     world.pass("2m");
     assert_eq!(world.journal("a"), ["00:00 succeeded"]);
+}
+
+#[test]
+fn a_run_that_a_stopping_agent_declines_is_not_lost() {
+    for (declined_fences, outcome) in [(vec![1], RunState::Succeeded), (vec![], RunState::Failed)] {
+        let mut world = World::without_agents();
+        world.add_agent(brief("one"));
+        world.apply("- {name: a, on_lost: fail, steps: [shell: sleep 1m]}");
+        world.run("a");
+        world.say("one", Said::Retire(Retire {}));
+        world.say("one", Said::Goodbye(Goodbye { declined_fences }));
+        world.restart("one");
+        world.pass("2m");
+        let run = world.get_run("a", 1);
+        assert_eq!((run.state(), run.attempts), (outcome, 1));
+    }
 }
 
 #[test]
