@@ -1,4 +1,4 @@
-//! Judges a history by the promises, which docs/failures.md states.
+//! Judges a history by the promises, which docs/promises.md states.
 
 mod calls;
 mod fires;
