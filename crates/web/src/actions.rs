@@ -1,7 +1,7 @@
 //! What the buttons do. The script shows the outcome in place; without it, it is a page of its own.
 
 use axum::body::Body;
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::{
     CancelRunRequest, ChangeTasksRequest, LinkTasksRequest, PauseRequest, ResumeRequest, RetryRunRequest,
     RunTasksRequest, TaskAction, UnlinkTasksRequest,
@@ -15,7 +15,7 @@ use crate::widgets::count;
 
 impl Visit {
     /// A form whose buttons are named `action`.
-    pub fn actions(&self, fields: &[(&str, &str)], content: Markup) -> Markup {
+    pub fn actions(&self, fields: &[(&str, &str)], content: Html) -> Html {
         html! {
             form.actions method="post" action="/console/act" {
                 (self.proof())

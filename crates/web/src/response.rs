@@ -5,7 +5,7 @@ use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::response::{IntoResponse, Redirect, Response};
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Html, html};
 use tonic::{Code, Status};
 
 use crate::visit::Visit;
@@ -67,7 +67,7 @@ pub fn asset(kind: &str, text: &'static str) -> Response {
     typed(kind, text)
 }
 
-pub fn document(title: &str, body: Markup) -> Response {
+pub fn document(title: &str, body: Html) -> Response {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -86,7 +86,7 @@ pub fn document(title: &str, body: Markup) -> Response {
 }
 
 impl Visit {
-    pub fn page(&self, section: &str, title: &str, content: Markup) -> Page {
+    pub fn page(&self, section: &str, title: &str, content: Html) -> Page {
         let body = html! {
             a.skip href="#content" { "Skip to the content" }
             header.bar {

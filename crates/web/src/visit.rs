@@ -5,7 +5,7 @@ use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::header::COOKIE;
 use axum::http::request::Parts;
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::agent_service_client::AgentServiceClient;
 use quoron_proto::v1::cluster_service_client::ClusterServiceClient;
 use quoron_proto::v1::insight_service_client::InsightServiceClient;
@@ -110,7 +110,7 @@ impl Visit {
     }
 
     /// Goes into every form that changes something.
-    pub fn proof(&self) -> Markup {
+    pub fn proof(&self) -> Html {
         html! { input type="hidden" name="proof" value=(self.proof); }
     }
 

@@ -1,7 +1,7 @@
 //! Small pieces that several pages show.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use maud::{Markup, html};
+use maud::{Html, html};
 use prost_types::Timestamp;
 use quoron_proto::quantity;
 use quoron_proto::time::{date_time, duration};
@@ -77,28 +77,28 @@ pub fn status(task: &Task) -> &TaskStatus {
     task.status.as_deref().unwrap_or(&NONE)
 }
 
-pub fn badge(look: impl Into<Look>) -> Markup {
+pub fn badge(look: impl Into<Look>) -> Html {
     let Look { class, sign, word } = look.into();
     html! { span class={"badge " (class)} { span aria-hidden="true" { (sign) } " " (word) } }
 }
 
 /// Oldest first.
-pub fn strip(states: impl Iterator<Item = RunState>) -> Markup {
+pub fn strip(states: impl Iterator<Item = RunState>) -> Html {
     let looks: Vec<Look> = states.map(Look::from).collect();
     let label = looks.iter().map(|look| look.word).collect::<Vec<_>>().join(", ");
     html! { span.strip role="img" aria-label=(label) { @for look in looks { i class=(look.class) title=(look.word) { (look.sign) } } } }
 }
 
-pub fn task_name(name: &str) -> Markup {
+pub fn task_name(name: &str) -> Html {
     html! { a.name href=(task_link(name)) { (name) } }
 }
 
-pub fn run_name(run: &Run) -> Markup {
+pub fn run_name(run: &Run) -> Html {
     html! { a.name href=(run_link(&run.task, run.number)) { (run.task) span.muted { "." (run.number) } } }
 }
 
 /// A message of the API, whose backticks enclose commands and settings.
-pub fn prose(message: &str) -> Markup {
+pub fn prose(message: &str) -> Html {
     let is_paired = message.matches('`').count().is_multiple_of(2);
     html! {
         @if is_paired {
@@ -132,19 +132,19 @@ pub fn run_took(run: &Run) -> Option<TimeDelta> {
     if run.end_time.is_some() { run.duration.map(|_| delta(run.duration)) } else { took(run.start_time, None) }
 }
 
-pub fn moment(time: DateTime<Utc>, zone: &Zone) -> Markup {
+pub fn moment(time: DateTime<Utc>, zone: &Zone) -> Html {
     html! { time datetime=(time.to_rfc3339()) { (zone.local(time).format("%Y-%m-%d %H:%M:%S")) " " span.muted { (zone.name()) } } }
 }
 
-pub fn time(time: Option<Timestamp>, zone: &Zone) -> Markup {
+pub fn time(time: Option<Timestamp>, zone: &Zone) -> Html {
     time.and_then(date_time).map_or_else(|| html! { span.muted { "–" } }, |time| moment(time, zone))
 }
 
-pub fn utc(moment: Option<Timestamp>) -> Markup {
+pub fn utc(moment: Option<Timestamp>) -> Html {
     time(moment, &Zone::default())
 }
 
-pub fn budget(budget: &Budget) -> Markup {
+pub fn budget(budget: &Budget) -> Html {
     let [used, capacity] = [&budget.used, &budget.capacity].map(|text| quantity::parse(text).unwrap_or(0));
     let shown = |amount: u64, text: &str| match budget.name.as_str() {
         quantity::MEMORY => format!("{:.1} GiB", (amount / quantity::ONE) as f64 / f64::from(1 << 30)),
@@ -160,7 +160,7 @@ pub fn budget(budget: &Budget) -> Markup {
 }
 
 /// A table, or a line that says why there is none.
-pub fn table<T>(headings: &[&str], items: &[T], empty: &str, row: impl Fn(&T) -> Markup) -> Markup {
+pub fn table<T>(headings: &[&str], items: &[T], empty: &str, row: impl Fn(&T) -> Html) -> Html {
     html! {
         @if items.is_empty() { p.empty { (empty) } } @else {
             div.scroll { table {

@@ -1,7 +1,7 @@
 //! How long a task's runs took, against the time between its fires.
 
 use chrono::TimeDelta;
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::Run;
 
 use crate::fields::run_link;
@@ -15,7 +15,7 @@ const TOP: f64 = 18.0;
 const FAR_ABOVE: i32 = 8;
 
 /// `runs` are newest first.
-pub fn durations(runs: &[Run], interval: Option<TimeDelta>) -> Markup {
+pub fn durations(runs: &[Run], interval: Option<TimeDelta>) -> Html {
     let bars: Vec<(&Run, TimeDelta)> = runs.iter().rev().filter_map(|run| Some((run, run_took(run)?))).collect();
     let Some(longest) = bars.iter().map(|(_, took)| *took).max() else {
         return html! { p.empty { "No run has started yet." } };

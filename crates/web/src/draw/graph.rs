@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::Task;
 
 use super::layout::{Frame, Layouts, NODE_HEIGHT, Shape};
@@ -44,7 +44,7 @@ fn label_width(label: &str) -> f64 {
     label.chars().map(width).sum()
 }
 
-pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Markup {
+pub async fn graph(layouts: &Layouts, nodes: &[Node<'_>], selected: &str) -> Html {
     let places: HashMap<&str, usize> =
         nodes.iter().enumerate().map(|(place, node)| (&*node.task.name, place)).collect();
     let shape: Shape = nodes

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::time::date_time;
 use quoron_proto::v1::{Run, RunState};
 
@@ -29,7 +29,7 @@ struct Bar<'a> {
     lane: usize,
 }
 
-pub fn timeline<'a>(runs: impl Iterator<Item = (&'a str, &'a Run)>) -> Markup {
+pub fn timeline<'a>(runs: impl Iterator<Item = (&'a str, &'a Run)>) -> Html {
     let bar = |(task, run): (&'a str, &'a Run)| {
         Some(Bar { task, run, start: date_time(run.start_time?)?, end: date_time(run.end_time?)?, lane: 0 })
     };

@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Redirect};
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::{
     ApplyTasksRequest, ApplyTasksResponse, ChangeKind, CreateTaskRequest, GetTaskRequest, Parent, Step, Task,
 };
@@ -116,7 +116,7 @@ fn problems(status: &Status, file: &TaskFile) -> Vec<String> {
     details.field_violations.into_iter().map(located).collect()
 }
 
-fn preview(task: &Task, changes: &ApplyTasksResponse) -> Markup {
+fn preview(task: &Task, changes: &ApplyTasksResponse) -> Html {
     let fields = changes
         .changes
         .iter()
@@ -132,7 +132,7 @@ fn preview(task: &Task, changes: &ApplyTasksResponse) -> Markup {
     }
 }
 
-fn show(visit: &Visit, draft: &Draft, outcome: Markup, is_previewed: bool) -> Page {
+fn show(visit: &Visit, draft: &Draft, outcome: Html, is_previewed: bool) -> Page {
     let title = if draft.name.is_empty() { "New task".to_owned() } else { format!("Edit {}", draft.name) };
     let content = html! {
         div.heading { h1 { (title) } }

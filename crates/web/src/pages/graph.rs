@@ -1,6 +1,6 @@
 //! The graph, live, with a panel for the chosen task.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::{GetGraphRequest, RunState, Task};
 
 use crate::draw::{self, Node};
@@ -11,7 +11,7 @@ use crate::widgets::{IDLE, Look, badge, count, prose, status, strip};
 
 const SHOWN_EDGES: usize = 30;
 
-pub fn legend(looks: impl Iterator<Item = Look>) -> Markup {
+pub fn legend(looks: impl Iterator<Item = Look>) -> Html {
     let mut counts: Vec<(Look, usize)> = Vec::new();
     for look in looks {
         match counts.iter_mut().find(|(known, _)| *known == look) {
@@ -73,7 +73,7 @@ pub async fn graph(visit: Visit) -> Page {
     visit.page("Graph", "Graph", content)
 }
 
-fn panel(visit: &Visit, task: &Task, all: &[Task]) -> Markup {
+fn panel(visit: &Visit, task: &Task, all: &[Task]) -> Html {
     let name = task.name.as_str();
     let children = all.iter().filter(|other| other.after.iter().any(|edge| edge.task == name));
     let edges = [

@@ -1,6 +1,6 @@
 //! What runs, waits, has failed and is due; advice; servers and agents.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::{
     Agent, AgentState, CheckTasksRequest, CheckTasksResponse, Cluster, Finding, FindingKind, GetClusterRequest,
     GetOverviewRequest, ListAgentsRequest, ListPoolsRequest, Overview, RunState,
@@ -54,7 +54,7 @@ pub async fn overview(visit: Visit) -> Page {
     visit.page("Overview", "Overview", content)
 }
 
-fn totals(work: &Overview, cluster: &Cluster) -> Markup {
+fn totals(work: &Overview, cluster: &Cluster) -> Html {
     let totals = [
         ("running", "Running", cluster.running, "running"),
         ("waiting", "Waiting", cluster.queued, "waiting"),
@@ -68,21 +68,21 @@ fn totals(work: &Overview, cluster: &Cluster) -> Markup {
     } }
 }
 
-fn welcome(visit: &Visit) -> Markup {
+fn welcome(visit: &Visit) -> Html {
     html! { section.card {
         h2 { "No tasks yet" }
         p { "Apply a file with " code { "quoron apply -f tasks.yaml" } @if visit.may_define() { ", or " a href="/console/edit" { "create a task here" } } "." }
     } }
 }
 
-fn card<T>(title: &str, condition: &str, items: &[T], list: impl Fn(&[T]) -> Markup) -> Markup {
+fn card<T>(title: &str, condition: &str, items: &[T], list: impl Fn(&[T]) -> Html) -> Html {
     html! { section.card {
         h2 { (title) @if items.len() > SHOWN_ROWS { a.more href=(link("tasks", &[("state", condition)])) { "Show all" } } }
         (list(&items[..items.len().min(SHOWN_ROWS)]))
     } }
 }
 
-fn runs(work: &Overview) -> Markup {
+fn runs(work: &Overview) -> Html {
     html! {
         (card("Running", "running", &work.running, |runs| table(&["Run", "Agent", "For", "State"], runs, "Nothing is running.", |run| html! {
             td { (run_name(run)) } td { (run.agent) } td { (took(run.start_time, None).map_or_default(length)) } td { (badge(run.state())) }
@@ -93,7 +93,7 @@ fn runs(work: &Overview) -> Markup {
     }
 }
 
-fn tasks(work: &Overview) -> Markup {
+fn tasks(work: &Overview) -> Html {
     // Causes come before their consequences.
     let mut failing: Vec<_> = work.failing.iter().collect();
     failing.sort_by_key(|task| status(task).last_state() == RunState::UpstreamFailed);
@@ -108,7 +108,7 @@ fn tasks(work: &Overview) -> Markup {
     }
 }
 
-fn findings(advice: &CheckTasksResponse) -> Markup {
+fn findings(advice: &CheckTasksResponse) -> Html {
     let (untimed, others): (Vec<&Finding>, Vec<&Finding>) =
         advice.findings.iter().partition(|finding| finding.kind() == FindingKind::NoTimeout);
     let empty = if untimed.is_empty() { "Nothing to advise." } else { "Nothing is going wrong." };
@@ -123,11 +123,11 @@ fn findings(advice: &CheckTasksResponse) -> Markup {
     }
 }
 
-fn health(is_well: bool, word: &'static str) -> Markup {
+fn health(is_well: bool, word: &'static str) -> Html {
     badge(Look { word, ..if is_well { RunState::Succeeded } else { RunState::Failed }.into() })
 }
 
-fn servers(cluster: &Cluster) -> Markup {
+fn servers(cluster: &Cluster) -> Html {
     table(&["Name", "Address", "Role", "Health"], &cluster.servers, "", |server| {
         let role = if server.name == cluster.leader {
             "leader"
@@ -140,7 +140,7 @@ fn servers(cluster: &Cluster) -> Markup {
     })
 }
 
-fn agent_table(agents: &[Agent]) -> Markup {
+fn agent_table(agents: &[Agent]) -> Html {
     table(&["Name", "State", "Runs", "In use"], agents, "No agent is attached, so nothing can run.", |agent| {
         let word = match agent.state() {
             AgentState::Alive if agent.drained => "drained",

@@ -2,7 +2,7 @@
 
 use axum::body::{Body, Bytes};
 use futures::StreamExt;
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::{ReadOutputRequest, ReadOutputResponse, Run, RunState, StepResult, Task};
 use quoron_schedule::Zone;
 
@@ -14,7 +14,7 @@ use crate::widgets::{badge, length, prose, table, time, took};
 const SHOWN_RESULTS: usize = 100;
 const SHOWN_CHARS: usize = 70;
 
-pub fn details(visit: &Visit, task: &Task, run: Option<&Run>, zone: &Zone) -> Markup {
+pub fn details(visit: &Visit, task: &Task, run: Option<&Run>, zone: &Zone) -> Html {
     html! {
         section.card {
             div #run data-live {
@@ -40,7 +40,7 @@ pub fn details(visit: &Visit, task: &Task, run: Option<&Run>, zone: &Zone) -> Ma
     }
 }
 
-fn controls(visit: &Visit, run: &Run) -> Markup {
+fn controls(visit: &Visit, run: &Run) -> Html {
     let button = match run.state() {
         RunState::Queued | RunState::Running | RunState::Unknown => {
             html! { button.danger name="action" value="cancel" { "Cancel" } }
@@ -66,7 +66,7 @@ fn purpose(task: &Task, result: &StepResult) -> String {
     text.chars().take(SHOWN_CHARS).chain(text.chars().nth(SHOWN_CHARS).map(|_| '…')).collect()
 }
 
-fn row(task: &Task, result: &StepResult) -> Markup {
+fn row(task: &Task, result: &StepResult) -> Html {
     html! {
         td { (result.step) @if result.cleanup { span.muted { " clean-up" } } @else if result.attempt > 1 { span.muted { " attempt " (result.attempt) } } }
         td.text { code { (purpose(task, result)) } }

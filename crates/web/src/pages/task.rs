@@ -1,7 +1,7 @@
 //! One task: its schedule, durations and journal, and one of its runs.
 
 use chrono::{DateTime, Utc};
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::time::duration;
 use quoron_proto::v1::{ExplainTaskRequest, GetRunRequest, GetTaskRequest, ListRunsRequest, Run, Task};
 use quoron_schedule::{Schedule, Spec, Zone};
@@ -30,7 +30,7 @@ fn next_fires(schedule: &Schedule) -> Vec<DateTime<Utc>> {
 }
 
 /// A schedule in words, with its next fires.
-pub fn timetable(schedule: &Schedule) -> Markup {
+pub fn timetable(schedule: &Schedule) -> Html {
     html! {
         p.sentence { (schedule.describe()) }
         ol.fires aria-label="Next fires" { @for fire in next_fires(schedule) { li { (moment(fire, schedule.zone())) } } }
@@ -95,7 +95,7 @@ pub async fn task(visit: Visit) -> Page {
     visit.page("Tasks", &name, content)
 }
 
-fn controls(visit: &Visit, task: &Task) -> Markup {
+fn controls(visit: &Visit, task: &Task) -> Html {
     let buttons = html! {
         a.button href=(link("graph", &[("focus", &task.name), ("select", &task.name)])) { "Graph" }
         @if visit.may_define() { a.button href=(link("edit", &[("name", &task.name)])) { "Edit" } }
@@ -109,7 +109,7 @@ fn controls(visit: &Visit, task: &Task) -> Markup {
     visit.actions(&[("task", &task.name)], buttons)
 }
 
-fn records(runs: &[Run], shown: Option<u64>, zone: &Zone) -> Markup {
+fn records(runs: &[Run], shown: Option<u64>, zone: &Zone) -> Html {
     table(&["Run", "State", "Scheduled", "Took", "Cause", "Agent", "Note"], runs, "No runs yet.", |run| {
         html! {
             td { a href=(run_link(&run.task, run.number)) aria-current=[(shown == Some(run.number)).then_some("true")] { (run.number) } }

@@ -1,6 +1,6 @@
 //! The list of tasks.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use quoron_proto::v1::{ListTasksRequest, Task, TaskCondition};
 
 use crate::fields::link;
@@ -75,7 +75,7 @@ pub async fn tasks(visit: Visit) -> Page {
     visit.page("Tasks", "Tasks", content)
 }
 
-fn row(task: &Task, may_tick: bool) -> Markup {
+fn row(task: &Task, may_tick: bool) -> Html {
     html! {
         @if may_tick { td.tick { input type="checkbox" name="task" value=(task.name) aria-label=(task.name); } }
         td { (task_name(&task.name)) }
