@@ -24,6 +24,7 @@ use tonic_types::StatusExt;
 use tower::{Service, ServiceExt};
 
 use crate::core::{Core, LEADER_WAIT, RETRY_PAUSE};
+use crate::decoding::aside_if_large;
 use crate::rights::{self, Right};
 use crate::{auth, link, status};
 
@@ -147,7 +148,7 @@ impl Gate {
     }
 
     async fn serve(&self, request: Request<Body>) -> Response<Body> {
-        let Ok(response) = self.routes.clone().oneshot(request).await;
+        let Ok(response) = aside_if_large(request, |request| self.routes.clone().oneshot(request)).await;
         response
     }
 

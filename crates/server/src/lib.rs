@@ -2,6 +2,7 @@
 
 mod auth;
 mod core;
+mod decoding;
 mod gate;
 mod leader;
 mod link;

@@ -9,6 +9,9 @@ use quoron_proto::internal::Change;
 use quoron_store::{Observer, ProposalId};
 use tokio::sync::watch;
 
+/// Editing in place saves copies, but blocks readers, and with them the threads that answer heartbeats.
+const MOST_CHANGES_IN_PLACE: usize = 10_000;
+
 #[derive(Default)]
 pub struct Replica {
     committed: watch::Sender<State>,
@@ -50,11 +53,15 @@ impl Observer for Replica {
 
     fn apply(&self, id: ProposalId, changes: &[Change]) -> io::Result<()> {
         let expected = self.expected.lock().take().filter(|(expected, _)| *expected == id);
+        let edit = |state: &mut State| changes.iter().try_for_each(|change| state.apply(change));
         let mut applied = Ok(());
         match expected {
             Some((_, state)) => drop(self.committed.send_replace(state)),
+            None if changes.len() <= MOST_CHANGES_IN_PLACE => self.committed.send_modify(|state| applied = edit(state)),
             None => {
-                self.committed.send_modify(|state| applied = changes.iter().try_for_each(|change| state.apply(change)))
+                let mut state = self.state();
+                applied = edit(&mut state);
+                self.committed.send_replace(state);
             }
         }
         applied.map_err(io::Error::other)
