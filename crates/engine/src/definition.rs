@@ -1,7 +1,6 @@
 //! A stored task, with what is computed from it.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use prost::{DecodeError, Message};
@@ -110,10 +109,8 @@ impl Definition {
     }
 
     pub fn matches(&self, selector: &Selector) -> bool {
-        if self.label_hashes.is_empty() {
-            return selector.matches(&BTreeMap::new());
-        }
-        selector.is_empty() || selector.matches(&self.peek().labels)
+        selector.may_match(&self.label_hashes)
+            && (selector.is_empty() || self.label_hashes.is_empty() || selector.matches(&self.peek().labels))
     }
 
     fn decode(&self) -> TaskRecord {

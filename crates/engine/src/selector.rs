@@ -15,6 +15,7 @@ struct Term {
     key: String,
     value: Option<String>,
     negated: bool,
+    hash: u64,
 }
 
 /// Of a label, or without a value of all that have this key.
@@ -46,7 +47,12 @@ impl Selector {
     /// The hash of a label that every match has, if there is such a one.
     pub(crate) fn required_label(&self) -> Option<u64> {
         let narrowest = self.0.iter().filter(|term| !term.negated).min_by_key(|term| term.value.is_none());
-        narrowest.map(|term| label_hash(&term.key, term.value.as_deref()))
+        narrowest.map(|term| term.hash)
+    }
+
+    /// By the hashes of a task's labels, which spare decoding it.
+    pub(crate) fn may_match(&self, hashes: &[u64]) -> bool {
+        self.0.iter().all(|term| hashes.contains(&term.hash) != term.negated)
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -73,6 +79,7 @@ impl Term {
             key: key.to_owned(),
             value: value.map(str::to_owned),
             negated,
+            hash: label_hash(key, value),
         })
     }
 }
