@@ -44,12 +44,14 @@ pub fn time_all(stage: &mut Stage, tasks: u32, records: u32) -> Result<()> {
     let (half, nearly_all) = (u64::from(records / 2), u64::from(records - 5));
     stage.bulk("truncate all", |cluster| {
         caller.call("TruncateJournals", &json!({"keep": half}).to_string())?;
-        ensure!(!has_record(cluster, half) && has_record(cluster, nearly_all), "the wrong records were removed");
+        // The run that ended last is spared, and may be any.
+        let has_older = has_record(cluster, half) && has_record(cluster, half - 1);
+        ensure!(!has_older && has_record(cluster, nearly_all), "the wrong records were removed");
         Ok(())
     });
     stage.bulk("the truncation sweep", |cluster| {
         caller.call("UpdateSettings", r#"{"settings": {"logMaxSize": 1, "logTruncatePeriod": "1s"}}"#)?;
-        wait_for("the sweep", || !has_record(cluster, nearly_all));
+        wait_for("the sweep", || !(has_record(cluster, nearly_all) && has_record(cluster, nearly_all - 1)));
         caller.call("UpdateSettings", r#"{"settings": {"logTruncatePeriod": "43200s"}}"#)
     });
 
