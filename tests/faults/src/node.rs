@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use quoron_tests::Process;
 
+use crate::check::{Breach, Promise};
+
 /// Between starts of a process that stops by itself, as on a full disk.
 const RESTART_PAUSE: Duration = Duration::from_millis(400);
 /// The documented reasons for a process to stop: a full disk, and an agent's steps still dying. Removal is the third.
 const REASONS_TO_STOP: [&str; 2] = ["No space left on device", "is in use"];
+/// No fault harms what was synced, so a server that says this has relied on something that was not.
+const DAMAGED: &str = "cannot start from that data folder";
 const REMOVED: &str = "this server was removed";
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,7 +38,9 @@ impl Node {
             let log = process.log();
             let life = log.get(self.log_start..).unwrap_or(&log);
             let has_reason = REASONS_TO_STOP.iter().any(|it| life.contains(it)) || is_leaving && life.contains(REMOVED);
-            ensure!(has_reason, "{} stopped by itself: {}", process.name(), life.lines().last().unwrap_or_default());
+            let detail = format!("{} stopped by itself: {}", process.name(), life.lines().last().unwrap_or_default());
+            ensure!(!detail.contains(DAMAGED), "{}", Breach { promise: Promise::ChangesSurvive, detail });
+            ensure!(has_reason, detail);
             (self.state, self.stopped) = (State::Down, Some(Instant::now()));
         }
         match (self.state, wanted) {
