@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use openraft::async_runtime::WatchReceiver;
 use openraft::raft::WriteOption;
 use quoron_proto::internal::raft_service_server::RaftServiceServer;
 use quoron_proto::internal::{Change, MemberChoice};
@@ -79,6 +80,13 @@ impl Consensus {
 
     pub fn reader(&self) -> Reader {
         self.node.store.reader()
+    }
+
+    /// Resolves once this server has applied all that it now knows to be committed.
+    pub async fn caught_up(&self) {
+        let mut log = self.node.raft.data_metrics();
+        let committed = log.borrow_watched().local_committed;
+        let _ = log.wait_until(|log| log.last_applied >= committed).await;
     }
 
     /// Changes only when the value does.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use chrono::Utc;
+use futures::FutureExt;
 use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
@@ -105,7 +106,12 @@ impl Secret {
     }
 
     /// Looks at the headers alone, so that nothing a stranger sends is read.
-    pub async fn authenticate(&self, headers: &HeaderMap, replica: &Replica) -> Result<Principal, Status> {
+    pub async fn authenticate(
+        &self,
+        headers: &HeaderMap,
+        replica: &Replica,
+        caught_up: impl Future<Output = ()>,
+    ) -> Result<Principal, Status> {
         let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let bearer = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let Some(text) = bearer.map(|(_, text)| text.trim()).filter(|text| !text.is_empty()) else {
@@ -119,9 +125,12 @@ impl Secret {
         }
         let is_known = |state: &State| state.token_by_hash(&hash).is_some();
         if text.starts_with(TOKEN_PREFIX) && !replica.inspect(is_known) {
-            drop(
-                tokio::time::timeout(REPLICATION_WAIT, async { drop(replica.watch().wait_for(is_known).await) }).await,
-            );
+            let mut states = replica.watch();
+            tokio::select! {
+                _ = states.wait_for(is_known) => {}
+                // A large entry before the token's may take seconds to apply.
+                () = tokio::time::sleep(REPLICATION_WAIT).then(|()| caught_up) => {}
+            }
         }
         replica.inspect(|state| match live_token(state, &hash) {
             Some(token) => Ok(Principal { token: token.clone(), hash: Some(hash) }),

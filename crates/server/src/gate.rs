@@ -115,7 +115,8 @@ impl Gate {
             return Ok(self.serve(request).await);
         }
         let replica = self.core.replica.clone();
-        let principal = self.core.secret.authenticate(request.headers(), &replica).await?;
+        let principal =
+            self.core.secret.authenticate(request.headers(), &replica, self.core.consensus.caught_up()).await?;
         principal.check_call(request.uri().path(), right)?;
         // Starting a session uses its code up, which must not cut off the reply.
         let token = principal.hash.filter(|_| principal.token.kind() != TokenKind::SignInCode);
