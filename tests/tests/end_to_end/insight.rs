@@ -82,17 +82,19 @@ fn why_and_check_name_the_cause() {
     );
 }
 
-/// Answers one request, and returns its body.
+/// Answers one whole request, and returns its body. A new leader cuts off the deliveries of the old one.
 fn receive(listener: &TcpListener) -> Value {
-    let (stream, _) = wait_for_some("a notification", || listener.accept().ok());
-    stream.set_nonblocking(false).unwrap();
-    let mut reader = BufReader::new(&stream);
-    let headers: Vec<String> =
-        reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    let length = headers.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
-    let body = serde_json::from_reader(reader.take(length)).unwrap();
-    (&stream).write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
-    body
+    wait_for_some("a notification", || {
+        let (stream, _) = listener.accept().ok()?;
+        stream.set_nonblocking(false).unwrap();
+        let mut reader = BufReader::new(&stream);
+        let headers: Vec<String> =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let length = headers.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().unwrap();
+        let body = serde_json::from_reader(reader.take(length)).ok()?;
+        (&stream).write_all(b"HTTP/1.1 204 No Content\r\n\r\n").ok()?;
+        Some(body)
+    })
 }
 
 #[test]
