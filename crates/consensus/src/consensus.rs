@@ -15,6 +15,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::leadership::{LeadershipSource, LeadershipWatch};
 use crate::members::{self, Turn};
 use crate::network::{Dialer, Network};
 use crate::node::{Node, RETRY_PAUSE};
@@ -50,7 +51,7 @@ impl Consensus {
             config,
             store,
             network,
-            leadership: watch::Sender::new(Leadership::Unknown),
+            leadership: LeadershipSource::new(),
             proposing: Mutex::new(()),
             changing_members: Mutex::new(()),
             names: watch::Sender::default(),
@@ -90,8 +91,8 @@ impl Consensus {
     }
 
     /// Changes only when the value does.
-    pub fn leadership(&self) -> watch::Receiver<Leadership> {
-        self.node.leadership.subscribe()
+    pub fn leadership(&self) -> LeadershipWatch {
+        self.node.leadership.watch()
     }
 
     /// Returns once the changes are committed in `id.term` and the observer has seen them, all at once.
@@ -148,7 +149,7 @@ impl Consensus {
         let mut leadership = self.leadership();
         let transfer = async {
             if self.node.raft.trigger().transfer_leader(successor).await.is_ok() {
-                let _ = leadership.wait_for(|now| matches!(now, Leadership::Follower { .. })).await;
+                leadership.wait_for(|now| matches!(now, Leadership::Follower { .. })).await;
             }
         };
         let late = |_| MemberError::Refused("no other server took over in time".into());
@@ -156,7 +157,7 @@ impl Consensus {
     }
 
     fn term(&self) -> Result<u64, Deposed> {
-        if let Leadership::Leader { term } = *self.node.leadership.borrow() { Ok(term) } else { Err(Deposed) }
+        self.node.leadership.now().own_term().ok_or(Deposed)
     }
 
     /// Finds the server, and checks that the cluster can do without it.

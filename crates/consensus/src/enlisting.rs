@@ -37,8 +37,7 @@ pub async fn respond(node: &Node, request: EnlistRequest) -> EnlistResponse {
         }
         request.server.iter().for_each(|server| node.network.addresses.hear(request.server_id, &server.address));
     }
-    let leadership = node.leadership.borrow().clone();
-    let response = match leadership {
+    let response = match node.leadership.now() {
         Leadership::Leader { term } => {
             let enlisted = node.while_leading(term, async { Turn::take(node, term).await?.enlist(&request).await });
             match enlisted.await.map_err(MemberError::from).flatten() {
@@ -146,8 +145,7 @@ pub async fn keep_place(node: &Node) -> Result<Leadership, Error> {
         // Others go on using the last address that they could call.
         let keeps_address = is_wildcard(&own.address) && names.len() > 1;
         let is_recorded = keeps_address || members.get_node(&id) == Some(&own);
-        let leadership = node.leadership.borrow().clone();
-        if let Leadership::Leader { term } = leadership {
+        if let Some(term) = node.leadership.now().own_term() {
             if !is_recorded || members.get_joint_config().len() > 1 {
                 let record = async {
                     let mut turn = Turn::take(node, term).await?;

@@ -1,20 +1,10 @@
-//! Turns openraft's metrics into the one fact that the server acts on: who leads.
+//! Who leads, and the way to learn of it.
+//!
+//! Only copies leave this file. A reader that held the channel's lock while it looked again, by way of any function
+//! that it calls, would wait for a pending change, which waits for that reader.
 
-use std::time::Duration;
-
-use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, ServerState};
-use quoron_proto::internal::RaftPeer;
+use tokio::sync::watch;
 use tonic::transport::Channel;
-
-use crate::Error;
-use crate::network::Lane;
-use crate::node::Node;
-
-/// After this many election timeouts without a quorum, or without a word from the leader, nobody is known to lead.
-const PATIENCE_TIMEOUTS: u32 = 20;
-/// Long enough for a follower's lease on its leader to end and its election timeout to pass.
-const QUIET_TIMEOUTS: u32 = 5;
 
 #[derive(Clone, Debug)]
 pub enum Leadership {
@@ -32,12 +22,13 @@ pub enum Leadership {
 }
 
 impl Leadership {
-    pub(crate) fn leads_in(&self, wanted: u64) -> bool {
-        matches!(self, Leadership::Leader { term } if *term == wanted)
+    /// The term in which this server leads.
+    pub fn own_term(&self) -> Option<u64> {
+        if let Leadership::Leader { term } = self { Some(*term) } else { None }
     }
 
     /// Returns whether that was a change.
-    pub(crate) fn replace_by(&mut self, next: Leadership) -> bool {
+    fn replace_by(&mut self, next: Leadership) -> bool {
         match (&*self, &next) {
             (Leadership::Unknown, Leadership::Unknown) => return false,
             (Leadership::Leader { term: old }, Leadership::Leader { term })
@@ -55,121 +46,53 @@ impl Leadership {
     }
 }
 
-/// Keeps `node.leadership` true. It ends only when openraft does.
-pub async fn track(node: &Node) -> Result<!, Error> {
-    // These change less often than the full metrics, and on a leader not with each entry.
-    let mut roles = node.raft.server_metrics();
-    let patience = PATIENCE_TIMEOUTS * node.config.election_timeout;
-    let publish = |next| node.leadership.send_if_modified(|current| current.replace_by(next));
-    let mut followed = None;
-    loop {
-        let (state, vote, contact) = {
-            let role = roles.borrow_and_update();
-            (role.state, role.vote, role.last_leader_contact)
-        };
-        let term = vote.leader_id.term;
-        if state == ServerState::Leader {
-            publish(Leadership::Unknown);
-            let deposed = async {
-                while roles.changed().await.is_ok() {
-                    let role = roles.borrow_and_update();
-                    if (role.state, role.vote) != (state, vote) {
-                        return Ok(());
-                    }
-                }
-                Err(())
-            };
-            tokio::select! {
-                deposed = deposed => if deposed.is_err() { return Err(cause_of_stop(node).await) },
-                never = lead(node, term, patience) => match never {},
-            }
-            node.raft.runtime_config().heartbeat(true);
-            continue;
-        }
-        let leader_id = vote.leader_id.voted_for;
-        let leader = roles.borrow_watched().membership_config.get_node(&leader_id).cloned();
-        let is_heard = vote.committed && contact.is_some_and(|contact| contact.elapsed() <= patience);
-        let leader = leader.filter(|_| is_heard && leader_id != *node.raft.node_id()).map(|leader| (term, leader));
-        if leader != followed || !matches!(*node.leadership.borrow(), Leadership::Follower { .. }) {
-            let following = match &leader {
-                Some((_, leader)) => follow(node, term, leader_id, leader).await,
-                None => None,
-            };
-            if followed.is_some_and(|(known, _)| known == term) {
-                // The same leader, at another address.
-                publish(Leadership::Unknown);
-            }
-            publish(following.unwrap_or(Leadership::Unknown));
-            followed = leader;
-        }
-        if let Ok(Err(_)) = tokio::time::timeout(patience / 4, roles.changed()).await {
-            return Err(cause_of_stop(node).await);
-        }
+pub(crate) struct LeadershipSource(watch::Sender<Leadership>);
+
+impl LeadershipSource {
+    pub fn new() -> Self {
+        Self(watch::Sender::new(Leadership::Unknown))
+    }
+
+    pub fn publish(&self, next: Leadership) {
+        self.0.send_if_modified(|current| current.replace_by(next));
+    }
+
+    pub fn now(&self) -> Leadership {
+        self.0.borrow().clone()
+    }
+
+    pub fn watch(&self) -> LeadershipWatch {
+        LeadershipWatch(self.0.subscribe())
     }
 }
 
-async fn follow(node: &Node, term: u64, id: u64, leader: &RaftPeer) -> Option<Leadership> {
-    let mut candidates = node.network.addresses.candidates(id, leader);
-    let address = if candidates.len() == 1 { candidates.pop()? } else { node.locate(id, candidates).await?.0 };
-    let channel = node.network.channel(&address, Lane::Forwarding).ok()?;
-    Some(Leadership::Follower { term, leader: leader.name.clone(), channel })
-}
+/// Its waits end with `None` once the server is gone.
+#[derive(Clone)]
+pub struct LeadershipWatch(watch::Receiver<Leadership>);
 
-async fn cause_of_stop(node: &Node) -> Error {
-    node.raft.is_initialized().await.map_or_else(Error::stopped, |_| Error::stopped("Raft ended"))
-}
-
-/// Reports this server as the leader whenever it has a quorum and has applied all that it ever proposed.
-async fn lead(node: &Node, term: u64, patience: Duration) -> ! {
-    let publish = |next| node.leadership.send_if_modified(|current| current.replace_by(next));
-    let period = QUIET_TIMEOUTS * node.config.election_timeout;
-    // An error means that openraft stopped, upon which this future is dropped.
-    let first_entry = node.raft.wait(None);
-    let applied =
-        first_entry.metrics(|now| now.last_applied.is_some_and(|id| id.leader_id.term >= term), "first entry");
-    if applied.await.is_err() {
-        std::future::pending::<()>().await;
+impl LeadershipWatch {
+    pub fn now(&self) -> Leadership {
+        self.0.borrow().clone()
     }
-    loop {
-        publish(Leadership::Leader { term });
+
+    /// The term in which this server leads.
+    pub fn own_term(&self) -> Option<u64> {
+        self.0.borrow().own_term()
+    }
+
+    /// The present value or the first later one that is wanted.
+    pub async fn wait_for(&mut self, is_wanted: impl Fn(&Leadership) -> bool) -> Option<Leadership> {
         loop {
-            tokio::time::sleep(period).await;
-            if silence(node) > patience {
-                break;
+            let now = self.0.borrow_and_update().clone();
+            if is_wanted(&now) {
+                return Some(now);
             }
+            self.changed().await?;
         }
-        tracing::warn!(term, "no quorum has answered for {patience:?}");
-        publish(Leadership::Unknown);
-        // openraft's leader never steps down. Falling quiet by turns frees the followers that it still reaches to
-        // elect another. `quorum_loss_probe_interval` would do so after one stall, turning load into elections.
-        let take_turns = async {
-            for speak in [false, true].into_iter().cycle() {
-                node.raft.runtime_config().heartbeat(speak || silence(node) < period);
-                tokio::time::sleep(period).await;
-            }
-        };
-        tokio::select! {
-            () = take_turns => {}
-            () = settle(node, period) => {}
-        }
-        node.raft.runtime_config().heartbeat(true);
     }
-}
 
-/// How long ago a quorum last answered this leader.
-fn silence(node: &Node) -> Duration {
-    let metrics = node.raft.metrics();
-    let metrics = metrics.borrow_watched();
-    if metrics.membership_config.voter_ids().count() == 1 {
-        return Duration::ZERO;
-    }
-    metrics.last_quorum_acked.map_or(Duration::MAX, |acked| acked.elapsed())
-}
-
-/// Waits until an entry behind all earlier proposals is applied, which decides their fate.
-async fn settle(node: &Node, period: Duration) {
-    let _no_proposal = node.proposing.lock().await;
-    while node.raft.write_blank().await.is_err() {
-        tokio::time::sleep(period / 8).await;
+    /// Resolves once the value differs from that of the last wait.
+    pub async fn changed(&mut self) -> Option<()> {
+        self.0.changed().await.ok()
     }
 }

@@ -14,6 +14,7 @@ mod network;
 mod node;
 mod service;
 mod status;
+mod tracking;
 mod vigil;
 mod wire;
 
@@ -21,7 +22,7 @@ pub use addresses::is_wildcard;
 pub use config::Config;
 pub use consensus::Consensus;
 pub use error::{Deposed, Error, MemberError};
-pub use leadership::Leadership;
+pub use leadership::{Leadership, LeadershipWatch};
 pub use quoron_store::{Observer, ProposalId, Reader};
 pub use service::PeerService;
 pub use status::Status;

@@ -13,8 +13,9 @@ use quoron_store::{Machine, Store};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::leadership::LeadershipSource;
 use crate::network::Network;
-use crate::{Config, Deposed, Error, Leadership, enlisting, founding, leadership, vigil};
+use crate::{Config, Deposed, Error, Leadership, enlisting, founding, tracking, vigil};
 
 /// The pause before openraft is asked again for something that it refused for now.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(5);
@@ -24,7 +25,7 @@ pub struct Node {
     pub raft: openraft::Raft<Types, Machine>,
     pub store: Arc<Store>,
     pub network: Arc<Network>,
-    pub leadership: watch::Sender<Leadership>,
+    pub leadership: LeadershipSource,
     /// Held while a proposal is written, as the parts of two must not mix.
     pub proposing: Mutex<()>,
     pub changing_members: Mutex<()>,
@@ -47,7 +48,7 @@ impl Node {
             tokio::try_join!(broken, self.take_part(), self.compact(), vigil::keep(&self))
         };
         let failure = self.stopping.run_until_cancelled(work).await.and_then(Result::err);
-        self.leadership.send_if_modified(|current| current.replace_by(Leadership::Unknown));
+        self.leadership.publish(Leadership::Unknown);
         if let Some(error) = failure.filter(|_| !self.stopping.is_cancelled()) {
             self.failure.send_replace(Some(Arc::new(error)));
         }
@@ -63,11 +64,11 @@ impl Node {
             enlisting::keep_place(self).await
         };
         let leader = tokio::select! {
-            Err(error) = leadership::track(self) => return Err(error),
+            Err(error) = tracking::track(self) => return Err(error),
             leader = belong => leader?,
         };
         // Calls are still passed on until the shutdown, so that the embedded agent can report its last results.
-        self.leadership.send_if_modified(|current| current.replace_by(leader));
+        self.leadership.publish(leader);
         let folder = self.config.data_dir.display();
         self.failure.send_replace(Some(Arc::new(Error::Membership(format!(
             "this server was removed from the cluster; to add it again, delete the folder {folder} and start it with --join"
@@ -107,10 +108,10 @@ impl Node {
     }
 
     pub async fn while_leading<T>(&self, term: u64, work: impl Future<Output = T>) -> Result<T, Deposed> {
-        let mut leadership = self.leadership.subscribe();
+        let mut leadership = self.leadership.watch();
         tokio::select! {
             biased;
-            _ = leadership.wait_for(|now| !now.leads_in(term)) => Err(Deposed),
+            _ = leadership.wait_for(|now| now.own_term() != Some(term)) => Err(Deposed),
             done = work => Ok(done),
         }
     }

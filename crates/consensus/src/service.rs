@@ -79,7 +79,7 @@ impl RaftService for PeerService {
             server_id: store.server_id(),
             peers: config.sorted_peers(),
             founding: store.founding(),
-            has_leader: !matches!(*self.0.leadership.borrow(), Leadership::Unknown),
+            has_leader: !matches!(self.0.leadership.now(), Leadership::Unknown),
             address: config.own().address,
         }))
     }

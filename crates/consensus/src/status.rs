@@ -21,10 +21,10 @@ pub struct Status {
 }
 
 pub(crate) fn status(node: &Node) -> Status {
-    let leader = match &*node.leadership.borrow() {
+    let leader = match node.leadership.now() {
         Leadership::Unknown => None,
         Leadership::Leader { .. } => Some(node.config.name.clone()),
-        Leadership::Follower { leader, .. } => Some(leader.clone()),
+        Leadership::Follower { leader, .. } => Some(leader),
     };
     let metrics = node.raft.metrics().borrow_watched().clone();
     let membership = &metrics.membership_config;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use quoron_consensus::{Consensus, Leadership};
+use quoron_consensus::{Consensus, LeadershipWatch};
 use quoron_engine::view::Journal;
 use quoron_engine::{Draft, Envelope, Refusal, State};
 use quoron_proto::internal::AnnounceRequest;
@@ -28,7 +28,7 @@ const MAX_CHANGES_IN_FLIGHT: usize = 16_384;
 
 pub struct Core {
     pub consensus: Consensus,
-    pub leadership: watch::Receiver<Leadership>,
+    pub leadership: LeadershipWatch,
     pub replica: Arc<Replica>,
     pub secret: Secret,
     pub announcement: AnnounceRequest,
@@ -77,10 +77,7 @@ impl Core {
     }
 
     fn term(&self) -> Result<u64, Status> {
-        match *self.leadership.borrow() {
-            Leadership::Leader { term } => Ok(term),
-            _ => Err(self.lead_lost()),
-        }
+        self.leadership.own_term().ok_or_else(|| self.lead_lost())
     }
 
     /// The loop's inbox. It appears a moment after the election.
@@ -99,8 +96,7 @@ impl Core {
     /// Resolves when this server does not lead, or is stopping.
     pub async fn deposed(&self) {
         let mut leadership = self.leadership.clone();
-        let lost = async { drop(leadership.wait_for(|now| !matches!(now, Leadership::Leader { .. })).await) };
-        self.stopping.run_until_cancelled(lost).await;
+        self.stopping.run_until_cancelled(leadership.wait_for(|now| now.own_term().is_none())).await;
     }
 
     /// Has the engine carry out a request, and answers once the outcome is committed.

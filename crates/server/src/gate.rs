@@ -12,10 +12,9 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
-use quoron_consensus::Leadership;
+use quoron_consensus::{Leadership, LeadershipWatch};
 use quoron_proto::v1::TokenKind;
 use quoron_proto::{FORWARDED_HEADER, MAX_REQUEST_BYTES, NO_LEADER};
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -63,11 +62,9 @@ impl Service<Request<Body>> for Gate {
 }
 
 /// Waits out an election.
-pub async fn known_leader(leadership: &mut watch::Receiver<Leadership>) -> Result<Leadership, Status> {
-    match timeout(LEADER_WAIT, leadership.wait_for(|now| !matches!(now, Leadership::Unknown))).await {
-        Ok(Ok(known)) => Ok(known.clone()),
-        _ => Err(status::no_leader()),
-    }
+pub async fn known_leader(leadership: &mut LeadershipWatch) -> Result<Leadership, Status> {
+    let known = timeout(LEADER_WAIT, leadership.wait_for(|now| !matches!(now, Leadership::Unknown))).await;
+    known.ok().flatten().ok_or_else(status::no_leader)
 }
 
 /// A refusal comes with the headers, so this needs no look at the body.
@@ -99,7 +96,7 @@ fn ending_with(
 }
 
 /// The leader's response, which invites a retry if that leader dies or is replaced meanwhile.
-fn relayed(mut response: Response<Body>, mut leadership: watch::Receiver<Leadership>) -> Response<Body> {
+fn relayed(mut response: Response<Body>, mut leadership: LeadershipWatch) -> Response<Body> {
     response.headers_mut().insert(FORWARDED_HEADER, HeaderValue::from_static("1"));
     ending_with(status::leader_changed, response, async move { leadership.changed().await })
 }
@@ -130,7 +127,7 @@ impl Gate {
     }
 
     async fn route(self, request: Request<Body>) -> Result<Response<Body>, Status> {
-        let leads = matches!(*self.core.leadership.borrow(), Leadership::Leader { .. });
+        let leads = self.core.leadership.own_term().is_some();
         let is_local = LOCAL_PATHS.iter().any(|local| request.uri().path().starts_with(local));
         let stays = leads && !request.uri().path().starts_with(MEMBERS_PATH);
         if stays || request.headers().contains_key(HOP) || is_local {

@@ -58,14 +58,7 @@ impl Drop for StopOnDrop {
 pub async fn supervise(core: Arc<Core>, monitor: Arc<Monitor>) {
     let mut leadership = core.leadership.clone();
     let mut sequence = 0;
-    loop {
-        let current = leadership.borrow_and_update().clone();
-        let Leadership::Leader { term } = current else {
-            if leadership.changed().await.is_err() {
-                return;
-            }
-            continue;
-        };
+    while let Some(Leadership::Leader { term }) = leadership.wait_for(|now| now.own_term().is_some()).await {
         let (sender, inputs) = mpsc::channel();
         let stop = StopOnDrop(Inbox(sender));
         core.inbox.send_replace(Some(stop.0.clone()));

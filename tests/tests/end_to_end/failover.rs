@@ -1,7 +1,13 @@
 //! The leader is lost while every server's agent is in the middle of a run.
 
-use quoron_proto::v1::RunState;
-use quoron_tests::{Builder, Cluster, Database, wait_for};
+use std::collections::BTreeSet;
+use std::iter::repeat_n;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::future::{join, join_all};
+use quoron_client::Client;
+use quoron_proto::v1::{GetClusterRequest, RunState, TransferLeadershipRequest};
+use quoron_tests::{Builder, Cluster, Database, block_on, wait_for};
 use serde_json::json;
 
 use crate::scene::{LEASE, Scene};
@@ -84,4 +90,32 @@ fn a_run_request_repeated_across_a_failover_starts_one_run() {
     assert_eq!(run_numbers(&cluster, "once"), [1]);
     assert_eq!(cluster.sandbox.read("ran"), "1\n");
     assert_eq!(ask(&cluster, "second"), "2");
+}
+
+/// Followers pass calls on to a winner before it has taken office, so they meet the very moment at which it does.
+#[test]
+fn reads_that_crowd_each_new_leader_are_all_answered() {
+    const READERS_PER_SERVER: usize = 16;
+    const CHANGES_OF_LEADER: usize = 50;
+    let cluster = servers_without_agents(3).start();
+    let is_over = AtomicBool::new(false);
+    let read = async |client: Client| {
+        let mut terms = BTreeSet::new();
+        while !is_over.load(Ordering::Relaxed) {
+            terms.insert(client.get_cluster(GetClusterRequest {}).await.unwrap().term);
+        }
+        terms
+    };
+    let client = cluster.client();
+    let pass_the_lead = async {
+        for _ in 0..CHANGES_OF_LEADER {
+            // On a busy machine a successor may be too slow, which is a refusal.
+            drop(client.transfer_leadership(TransferLeadershipRequest::default()).await);
+        }
+        is_over.store(true, Ordering::Relaxed);
+    };
+    let clients = cluster.servers.iter().flat_map(|server| repeat_n(server.client(), READERS_PER_SERVER));
+    let (terms, ()) = block_on(join(join_all(clients.map(read)), pass_the_lead));
+    assert!(terms.iter().flatten().collect::<BTreeSet<_>>().len() > 1);
+    cluster.wait_until_healthy();
 }

@@ -108,7 +108,7 @@ impl Server {
     }
 
     pub fn leadership(&self) -> Leadership {
-        self.running.as_ref().map_or(Leadership::Unknown, |(consensus, _)| consensus.leadership().borrow().clone())
+        self.running.as_ref().map_or(Leadership::Unknown, |(consensus, _)| consensus.leadership().now())
     }
 
     pub async fn holds(&self, keys: usize) {

@@ -94,8 +94,7 @@ impl Readiness {
 
     async fn ask_cluster(&self) -> Verdict {
         let core = &self.core;
-        let leadership = core.leadership.borrow().clone();
-        match leadership {
+        match core.leadership.now() {
             Leadership::Unknown => Err(Unready::NoQuorum),
             Leadership::Leader { term } => core.consensus.confirm(term).await.map_err(|_| Unready::NoQuorum),
             // The leader answers only once a quorum has confirmed it.
