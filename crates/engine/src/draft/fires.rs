@@ -117,7 +117,7 @@ impl Draft {
         }
         if merges {
             Some(self.enqueue_fire(id, definition, cause, fire.last))
-        } else if overlap == Overlap::Skip && self.state.task_state(id).live_runs > 0 {
+        } else if overlap == Overlap::Skip && self.state.is_busy(id) {
             self.record_drop(id, None, fire.dropped(DropReason::Overlap));
             None
         } else {

@@ -21,18 +21,24 @@ impl State {
         }
         let mut fresh = self.live_runs(id).filter(|(_, run)| !run.started).filter(is_free);
         let oldest = fresh.next()?;
-        // A person's run that only a dedicated agent could take must not hold back that agent's own work.
-        if !oldest.1.may_use_dedicated && self.suits_only_dedicated(oldest.0) {
+        if self.is_stranded(oldest) {
             return Some(fresh.find(|(_, run)| run.may_use_dedicated).unwrap_or(oldest).0);
         }
         let repeat = (task.repeat > 0 && !oldest.1.requested).then(|| fresh.find(|(_, run)| run.is_repeat())).flatten();
         Some(repeat.unwrap_or(oldest).0)
     }
 
-    fn suits_only_dedicated(&self, key: RunKey) -> bool {
-        let task = self.definition_of(key).task();
-        let has_agent = |may_use_dedicated| self.able_agents(&Needs::of(task, may_use_dedicated)).next().is_some();
-        !has_agent(false) && has_agent(true)
+    /// Whether a fire would overlap a run.
+    pub(crate) fn is_busy(&self, id: TaskId) -> bool {
+        self.task_state(id).live_runs > 0 && !self.live_runs(id).all(|run| self.is_stranded(run))
+    }
+
+    /// A person's run that only a dedicated agent could take. It must not hold back that agent's own work.
+    fn is_stranded(&self, (key, run): (RunKey, &LiveRun)) -> bool {
+        let has_agent = |may_use_dedicated| {
+            self.able_agents(&Needs::of(self.definition_of(key).task(), may_use_dedicated)).next().is_some()
+        };
+        !run.started && !run.may_use_dedicated && !has_agent(false) && has_agent(true)
     }
 
     /// What holds back a run, other than the task's earlier runs and the lack of an agent or of room.

@@ -140,12 +140,15 @@ fn a_handler_step_waits_until_an_application_serves_it() {
 
 #[test]
 fn a_run_that_a_dedicated_agent_will_not_take_does_not_block_its_fires() {
-    let mut world = World::without_agents();
-    world.apply("- {name: own, agent: vault, schedule: '@hourly', steps: [shell: ok]}");
-    world.run("own");
-    world.add_agent(Profile { dedicated: true, ..profile("vault") });
-    world.pass("121m");
-    assert_eq!(world.started(), ["01:00 own.2.1 on vault", "02:00 own.3.1 on vault"]);
+    for overlap in ["coalesce", "skip", "queue", "replace", "allow"] {
+        let mut world = World::without_agents();
+        let task = format!("name: own, agent: vault, schedule: '@hourly', overlap: {overlap}, steps: [shell: ok]");
+        world.apply(&format!("- {{{task}}}"));
+        world.run("own");
+        world.add_agent(Profile { dedicated: true, ..profile("vault") });
+        world.pass("121m");
+        assert_eq!(world.started(), ["01:00 own.2.1 on vault", "02:00 own.3.1 on vault"], "{overlap}");
+    }
 }
 
 #[test]
