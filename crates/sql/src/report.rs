@@ -108,7 +108,11 @@ impl<'a> Report<'a> {
         Report { output, earlier: Vec::new(), earlier_bytes: 0, last: None, changes: Some(0) }
     }
 
-    pub fn add(&mut self, number: u32, statement: &Statement, capture: Capture, succeeded: bool) {
+    pub fn add(&mut self, number: u32, statement: &Statement, mut capture: Capture, succeeded: bool) {
+        if !succeeded && capture.rows_returned() == 0 {
+            // A database names the columns before it has done the work. Alone they would read as an empty result.
+            capture.result.columns.clear();
+        }
         let counts = succeeded && matches!(statement.effect, Effect::Counted | Effect::PartlyCounted);
         let result = StatementResult {
             statement: number,

@@ -80,6 +80,20 @@ async fn a_busy_statement_is_diagnosed_only_on_request() {
 }
 
 #[tokio::test]
+async fn a_stopped_query_shows_no_empty_result() {
+    on_each(ALL, async |database| {
+        let step = endless_step(database, "");
+        let (outcome, ()) = tokio::join!(step.run(&database.agent), async {
+            wait_until_running(database, &step).await;
+            step.cancel.cancel();
+        });
+        assert_eq!((outcome.end, outcome.statements[0].rows_returned), (End::Stopped, 1));
+        assert!(outcome.statements.iter().all(|result| result.columns.is_empty() == (result.rows_returned == 0)));
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_stopped_once_step_leaves_nothing_behind() {
     on_each(ALL, async |database| {
         database.run("CREATE TABLE t (n int)").await;
