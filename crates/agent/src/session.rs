@@ -120,6 +120,8 @@ impl<M: Machine> Session<M> {
             }
             self.do_what_is_due();
         }
+        // In this phase that declines them.
+        self.start_early();
         tokio::join!(self.outbox.close(), self.line.say_goodbye(self.declined.into_iter().collect())).0
     }
 
@@ -219,6 +221,10 @@ impl<M: Machine> Session<M> {
         if !self.lease.is_valid() {
             return self.hang_up(Hangup::LeaseRanOut);
         }
+        self.start_early();
+    }
+
+    fn start_early(&mut self) {
         for assignment in std::mem::take(&mut self.early).into_values() {
             self.start(assignment, Standing::default());
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use libtest_mimic::Trial;
-use quoron_proto::agent::{Assignment, Grant, Hello, Rejection};
+use quoron_proto::agent::{Assignment, Grant, Hello, OutputRequest, Rejection};
 use quoron_proto::v1::StepResult;
 use quoron_proto::v1::StepState::{self, Cancelled, Lost, Succeeded};
 
@@ -16,6 +16,7 @@ pub fn all() -> Vec<Trial> {
     crate::trials![
         each_step_waits_for_the_last_ones_acknowledgement,
         nothing_starts_before_the_first_grant,
+        an_agent_that_stops_before_its_first_grant_hands_its_work_back,
         a_step_outlasts_a_frozen_leader_and_several_leases,
         a_lease_that_ends_between_steps_loses_the_next,
         a_bound_attempt_needs_no_leader,
@@ -90,6 +91,25 @@ async fn nothing_starts_before_the_first_grant() {
     leader.send(Response::Grant(Grant { sequence: renew.sequence }));
     assert_eq!(leader.finish(3).await.state(), Succeeded);
     agent.stop().await;
+}
+
+async fn an_agent_that_stops_before_its_first_grant_hands_its_work_back() {
+    let rig = Rig::new(|_| ());
+    let (agent, mut leader) = (rig.start().await, rig.accept_granting(false).await);
+    leader.assign(assignment(1, [rig.shell("touch started")]));
+    // The answer shows that the assignment has arrived.
+    leader.send(Response::OutputRequest(OutputRequest::default()));
+    while !matches!(leader.requests.recv().await.unwrap(), Request::OutputPiece(_)) {}
+
+    agent.shutdown.cancel();
+    let goodbye = loop {
+        if let Request::Goodbye(said) = leader.requests.recv().await.unwrap() {
+            break said;
+        }
+    };
+    assert_eq!(goodbye.declined_fences, [1]);
+    agent.stop().await;
+    assert!(!rig.path("started").exists());
 }
 
 async fn a_step_outlasts_a_frozen_leader_and_several_leases() {
