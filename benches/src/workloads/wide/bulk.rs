@@ -44,14 +44,13 @@ pub fn time_all(stage: &mut Stage, tasks: u32, records: u32) -> Result<()> {
     let (half, nearly_all) = (u64::from(records / 2), u64::from(records - 5));
     stage.bulk("truncate all", |cluster| {
         caller.call("TruncateJournals", &json!({"keep": half}).to_string())?;
-        // The run that ended last is spared, and may be any.
-        let has_older = has_record(cluster, half) && has_record(cluster, half - 1);
-        ensure!(!has_older && has_record(cluster, nearly_all), "the wrong records were removed");
+        let is_right = is_cut_at(cluster, half) && has_record(cluster, nearly_all);
+        ensure!(is_right, "the wrong records were removed");
         Ok(())
     });
     stage.bulk("the truncation sweep", |cluster| {
         caller.call("UpdateSettings", r#"{"settings": {"logMaxSize": 1, "logTruncatePeriod": "1s"}}"#)?;
-        wait_for("the sweep", || !(has_record(cluster, nearly_all) && has_record(cluster, nearly_all - 1)));
+        wait_for("the sweep", || is_cut_at(cluster, nearly_all));
         caller.call("UpdateSettings", r#"{"settings": {"logTruncatePeriod": "43200s"}}"#)
     });
 
@@ -106,6 +105,12 @@ fn provoke_snapshot(stage: &Stage) -> Result<Range<Time>> {
 fn written_since(path: &Path, start: SystemTime) -> Option<Range<Time>> {
     let metadata = fs::metadata(path).ok()?;
     Some(metadata.created().ok().filter(|&created| created >= start)?.into()..metadata.modified().ok()?.into())
+}
+
+/// The run that ended last is spared, and may be any. Then the one before it tells.
+fn is_cut_at(cluster: &Cluster, number: u64) -> bool {
+    let spared = cluster.task(SUBJECT).status.and_then(|status| status.last_run).map(|run| run.number);
+    !has_record(cluster, if spared == Some(number) { number - 1 } else { number })
 }
 
 fn has_record(cluster: &Cluster, number: u64) -> bool {
