@@ -63,6 +63,11 @@ impl State {
         reach(&[id], |id| self.parents(id).map(|(parent, _)| parent), wanted).split_off(1)
     }
 
+    /// The task, what lies above it, and what lies below it.
+    pub(crate) fn lineage(&self, id: TaskId) -> Vec<TaskId> {
+        [vec![id], self.ancestors(id, |_| true), self.with_descendants(&[id], |_| true).split_off(1)].concat()
+    }
+
     /// These tasks with parents before children.
     pub(crate) fn in_order(&self, ids: &[TaskId]) -> Vec<TaskId> {
         let mut waiting: std::collections::HashMap<TaskId, usize> = ids.iter().map(|id| (*id, 0)).collect();

@@ -124,8 +124,7 @@ impl State {
                 .flat_map(|(parent, children)| self.names.get(parent.as_str()).into_iter().chain(children.keys()));
             Box::new(families.copied().chain(with_unlinked.then(|| self.matching(&selector)).into_iter().flatten()))
         } else {
-            let id = self.find(focus)?;
-            Box::new([id].into_iter().chain(self.ancestors(id, |_| true)).chain(self.with_descendants(&[id], |_| true)))
+            Box::new(self.lineage(self.find(focus)?).into_iter())
         };
         let mut seen = HashSet::new();
         let is_wanted = |id: &TaskId| self.in_scope(self.tasks[id].name()) && self.tasks[id].matches(&selector);

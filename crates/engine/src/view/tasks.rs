@@ -21,7 +21,11 @@ impl State {
     pub fn list_tasks(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, Refusal> {
         let selector = Selector::parse("selector", &request.selector)?;
         let first = first_name(&request.page_token)?;
-        let rest: Box<dyn Iterator<Item = (&str, TaskId)>> = match self.few_candidates(request.condition()) {
+        let candidates = match request.focus.as_str() {
+            "" => self.few_candidates(request.condition()),
+            focus => Some(self.by_name(self.lineage(self.find(focus)?))),
+        };
+        let rest: Box<dyn Iterator<Item = (&str, TaskId)>> = match candidates {
             None => Box::new(self.matching_from(first, &selector)),
             Some(few) => Box::new(
                 few.into_iter()
@@ -51,7 +55,11 @@ impl State {
             TaskCondition::Inactive => Box::new(self.inactive.iter().copied()),
         };
         let ids = Some(ids.take(MOST_SORTED + 1).collect::<Vec<_>>()).filter(|ids| ids.len() <= MOST_SORTED)?;
-        Some(ids.into_iter().filter(|id| !self.tasks[id].deleted).map(|id| (self.tasks[&id].name(), id)).collect())
+        Some(self.by_name(ids))
+    }
+
+    fn by_name(&self, ids: Vec<TaskId>) -> BTreeMap<&str, TaskId> {
+        ids.into_iter().filter(|id| !self.tasks[id].deleted).map(|id| (self.tasks[&id].name(), id)).collect()
     }
 
     fn is_in_condition(&self, id: TaskId, condition: TaskCondition) -> bool {

@@ -35,6 +35,22 @@ fn the_overview_and_the_filters_sort_tasks_by_their_condition() {
 }
 
 #[test]
+fn a_list_keeps_to_its_focus_over_pages_and_within_a_prefix() {
+    let world = World::new(TASKS);
+    let focus = |name: &str| ListTasksRequest { focus: name.into(), page_size: 2, ..Default::default() };
+    let first = world.follower.list_tasks(&focus("data/fetch")).unwrap();
+    assert_eq!(names(&first.tasks), ["data/fetch", "data/parse"]);
+    let rest = ListTasksRequest { page_token: first.next_page_token, ..focus("data/fetch") };
+    assert_eq!(names(&world.follower.list_tasks(&rest).unwrap().tasks), ["web/cache"]);
+    assert_eq!(names(&world.follower.list_tasks(&focus("web/cache")).unwrap().tasks), ["data/fetch", "web/cache"]);
+
+    let confined = world.follower.clone().scoped("web/");
+    assert_eq!(names(&confined.list_tasks(&focus("web/cache")).unwrap().tasks), ["web/cache"]);
+    assert!(confined.list_tasks(&focus("data/fetch")).is_err());
+    assert!(world.follower.list_tasks(&focus("data/fetc")).unwrap_err().to_string().contains("there is no task"));
+}
+
+#[test]
 fn a_graph_keeps_to_its_focus_its_prefix_and_its_limit() {
     let mut world = World::new(TASKS);
     let focus = |name: &str| GetGraphRequest { focus: name.into(), ..Default::default() };

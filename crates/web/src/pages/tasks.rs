@@ -27,6 +27,7 @@ pub async fn tasks(visit: Visit) -> Page {
         omit_steps: true,
         name_part: search.clone(),
         condition: CONDITIONS.into_iter().find(|condition| words(condition) == state).unwrap_or_default().into(),
+        focus: String::new(),
     };
     let list = visit.tasks().list_tasks(request).await?.into_inner();
     let page_link =

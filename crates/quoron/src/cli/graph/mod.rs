@@ -2,11 +2,11 @@
 
 mod draw;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use quoron_proto::v1::{GetTaskRequest, LinkTasksRequest, ListTasksRequest, Task, UnlinkTasksRequest};
+use quoron_proto::v1::{LinkTasksRequest, ListTasksRequest, Task, UnlinkTasksRequest};
 
 use super::print;
 use super::session::Session;
@@ -50,36 +50,13 @@ impl<'a> Edges<'a> {
         }
         Self { tasks, parents, children }
     }
-
-    fn lineage(&self, name: &str) -> HashSet<usize> {
-        let reach = |neighbours: &[Vec<usize>]| {
-            let mut next = Vec::from_iter(self.tasks.iter().position(|task| task.name == name));
-            let mut found: HashSet<usize> = next.iter().copied().collect();
-            while let Some(place) = next.pop() {
-                next.extend(neighbours[place].iter().filter(|neighbour| found.insert(**neighbour)));
-            }
-            found
-        };
-        &reach(&self.parents) | &reach(&self.children)
-    }
 }
 
 impl Graph {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        let client = session.client()?;
-        let request =
-            ListTasksRequest { selector: self.selector.unwrap_or_default(), omit_steps: true, ..Default::default() };
-        let mut tasks = all_tasks(&client, request).await?;
-        if let Some(name) = self.task {
-            let task = client.get_task(GetTaskRequest { name }).await?;
-            let lineage = Edges::new(&tasks).lineage(&task.name);
-            tasks = tasks
-                .into_iter()
-                .enumerate()
-                .filter(|(place, _)| lineage.contains(place))
-                .map(|(_, task)| task)
-                .collect();
-        }
+        let (selector, focus) = (self.selector.unwrap_or_default(), self.task.unwrap_or_default());
+        let request = ListTasksRequest { selector, focus, omit_steps: true, ..Default::default() };
+        let tasks = all_tasks(&session.client()?, request).await?;
         let edges = Edges::new(&tasks);
         match self.format {
             _ if session.json() => print::list("tasks", &tasks),
