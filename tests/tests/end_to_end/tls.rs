@@ -7,7 +7,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use quoron_tests::{Cluster, Grpcurl, Outcome, PATIENCE, SECRET, Sandbox, run, wait_for};
+use quoron_tests::{Cluster, Grpcurl, Outcome, PATIENCE, Port, SECRET, Sandbox, run, wait_for};
+use serde_json::json;
 
 const TASKS: &str = "tasks: [{name: hello, steps: [{shell: echo sealed}]}]";
 
@@ -66,6 +67,47 @@ fn servers_an_agent_and_clients_talk_over_tls_and_move_to_another_authority() {
     cluster.server_mut("a").kill();
     cluster.server_mut("c").start();
     cluster.cli(&["run", "--wait", "hello", "--tls-ca", "new/ca.pem"]).success();
+}
+
+#[test]
+fn a_server_joins_leads_and_removes_the_founder_over_tls() {
+    let tls = ["--tls-dir", "tls"];
+    let mut cluster = Cluster::builder(1).flags(tls).prepare();
+    certs(&cluster.sandbox, &["tls", "a", "b"]);
+    start(&mut cluster);
+    cluster.sandbox.write("tasks.yaml", TASKS);
+    let cli = |cluster: &Cluster, arguments: &[&str]| cluster.cli(&[arguments, &["--tls-ca", "tls/ca.pem"]].concat());
+    cli(&cluster, &["apply", "-f", "tasks.yaml"]).success();
+
+    let founder = cluster.server("a").address();
+    cluster.place("b", Port::reserve(), &[&tls[..], &["--join", &founder]].concat(), &[]).start();
+    wait_for("b to take the lead", || cli(&cluster, &["cluster", "transfer", "b"]).status.success());
+    wait_for("a to be removed", || cli(&cluster, &["cluster", "remove", "a"]).status.success());
+    let mut removed = cluster.set_aside("a");
+    assert!(!removed.wait().success());
+    assert_says(removed.log(), &["was removed from the cluster"]);
+    cli(&cluster, &["run", "--wait", "hello"]).success();
+}
+
+#[test]
+fn an_http_step_calls_only_a_server_whose_certificate_its_agent_trusts() {
+    let mut cluster = Cluster::builder(1).flags(["--tls-dir", "tls", "--no-agent"]).prepare();
+    certs(&cluster.sandbox, &["tls", "a"]);
+    certs(&cluster.sandbox, &["other", "a"]);
+    start(&mut cluster);
+    let url = format!("https://{}/healthz", cluster.addresses()[0]);
+    let call = |name: &str| {
+        let trusted = format!("{name}/ca.pem");
+        let _agent = cluster.start_agent(name, &[], &[("QUORON_TLS_CA", "tls/ca.pem"), ("SSL_CERT_FILE", &trusted)]);
+        let task = json!({"name": name, "agent": name, "steps": [{"http": {"url": url}}]});
+        cluster.sandbox.write("tasks.json", &json!({"tasks": [task]}).to_string());
+        cluster.cli(&["apply", "-f", "tasks.json", "--tls-ca", "tls/ca.pem"]).success();
+        cluster.cli(&["run", "--wait", name, "--tls-ca", "tls/ca.pem"])
+    };
+    call("tls").success();
+    let refused = call("other");
+    assert!(!refused.status.success());
+    assert_says(refused.stdout, &["invalid peer certificate"]);
 }
 
 #[test]
