@@ -38,3 +38,12 @@ install_packages() {
   as_root apt-get update -qq >&2
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
 }
+
+tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)/target/tools
+
+# fetch NAME SPECIFICATION: installs a package of conda-forge in $tools/NAME.
+fetch() {
+  command -v micromamba >/dev/null ||
+    die "$2 is missing: provide it, or install micromamba so that it can be fetched from conda-forge"
+  micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "$2" >&2
+}

@@ -24,7 +24,7 @@ impl Database {
 
     #[track_caller]
     pub fn mysql() -> Self {
-        Self::create("QUORON_TEST_MYSQL", "")
+        Self::create("QUORON_TEST_MARIADB", "")
     }
 
     #[track_caller]

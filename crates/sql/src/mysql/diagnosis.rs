@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Row};
 
-use super::{explain, values};
+use super::processes::{self, Process};
 use crate::diagnosis::{NOT_BLOCKED, blocked_by};
 use crate::driver::Failure;
 
 /// InnoDB refreshes its lists of locks only if nobody has read them for 100 ms.
 const REFRESH_PAUSE: Duration = Duration::from_millis(150);
+const MAX_BLOCKERS: usize = 10;
 
 /// These end in a comparison with the waiting session's id.
 const MARIADB_ROW_LOCKS: &str = "SELECT holder.trx_mysql_thread_id FROM information_schema.innodb_lock_waits \
@@ -30,22 +31,19 @@ const METADATA_LOCKS: &str = "SELECT holder.processlist_id FROM performance_sche
     WHERE wanted.lock_status = 'PENDING' AND held.lock_status = 'GRANTED' AND waiter.processlist_id =";
 
 pub(super) async fn diagnose(helper: &mut Conn, session: u32) -> Result<String, Failure> {
-    let query = format!("SELECT IFNULL(state, '') FROM information_schema.processlist WHERE id = {session}");
-    let state = rows(helper, query).await?.concat().concat();
+    let own = processes::list(helper).await?.into_iter().find(|process| process.id == session.to_string());
+    let state = own.map_or_default(|process| process.state);
     let is_waiting = state.starts_with("Waiting for") || state == "User lock";
     let sources = if is_waiting { &[METADATA_LOCKS][..] } else { &[MARIADB_ROW_LOCKS, MYSQL_ROW_LOCKS] };
     let mut shows_locks = false;
     for pause in [Duration::ZERO, REFRESH_PAUSE] {
         tokio::time::sleep(pause).await;
         for source in sources {
-            let query = format!(
-                "SELECT id, user, host, IF(state <> '', state, command), info FROM information_schema.processlist \
-                 WHERE id IN ({source} {session}) ORDER BY id LIMIT 10"
-            );
-            match rows(helper, query).await {
-                Ok(blockers) if blockers.is_empty() => shows_locks = true,
-                Ok(blockers) => return Ok(blocked_by(&["session", "user", "host", "state", "query"], &blockers)),
-                Err(_) => {}
+            let Ok(holders) = helper.query::<Option<u64>, _>(format!("{source} {session}")).await else { continue };
+            shows_locks = true;
+            let blockers = describe(helper, holders.into_iter().flatten().map(|id| id.to_string()).collect()).await?;
+            if !blockers.is_empty() {
+                return Ok(blocked_by(&["session", "user", "host", "state", "query"], &blockers));
             }
         }
     }
@@ -56,6 +54,11 @@ pub(super) async fn diagnose(helper: &mut Conn, session: u32) -> Result<String, 
     })
 }
 
-async fn rows(helper: &mut Conn, query: String) -> Result<Vec<Vec<String>>, Failure> {
-    Ok(helper.query::<Row, _>(query).await.map_err(explain)?.iter().map(values::show_row).collect())
+async fn describe(helper: &mut Conn, sessions: Vec<String>) -> Result<Vec<Vec<String>>, Failure> {
+    if sessions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let wanted = processes::list(helper).await?.into_iter().filter(|process| sessions.contains(&process.id));
+    let row = |Process { id, user, host, state, query }| vec![id, user, host, state, query];
+    Ok(wanted.take(MAX_BLOCKERS).map(row).collect())
 }

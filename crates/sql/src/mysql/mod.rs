@@ -1,6 +1,7 @@
 //! MySQL and MariaDB.
 
 mod diagnosis;
+mod processes;
 mod session;
 mod values;
 
@@ -106,11 +107,7 @@ impl Driver for MySql {
         if !answered.is_cancelled() {
             within(self.connect_timeout, kill(&mut helper, &session.to_string())).await?;
             // The socket closes at once, but the rollback may take long.
-            let listed = format!("SELECT 1 FROM information_schema.processlist WHERE id = {session}");
-            while within(self.connect_timeout, async { helper.query_first::<u8, _>(&listed).await.map_err(explain) })
-                .await?
-                .is_some()
-            {
+            while within(self.connect_timeout, processes::is_listed(&mut helper, session)).await? {
                 sleep(POLL_PERIOD).await;
             }
         }

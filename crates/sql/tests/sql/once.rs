@@ -120,6 +120,7 @@ async fn nothing_may_commit_early() {
         let body = format!("BEGIN {INCREMENT}; COMMIT; END");
         let (procedure, hidden) = match database.kind {
             Kind::Postgres => (format!("LANGUAGE plpgsql AS $$ {body} $$"), format!("DO $$ {body} $$")),
+            Kind::MySql => (body, "PREPARE s FROM 'CREATE TABLE other (n int)'; EXECUTE s".into()),
             _ => (body, "EXECUTE IMMEDIATE 'CREATE TABLE other (n int)'".into()),
         };
         database.run(&format!("CREATE PROCEDURE commits() {procedure}")).await;

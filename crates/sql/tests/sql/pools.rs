@@ -12,7 +12,7 @@ use tokio::join;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::pools_stopping::{endless_step, wait_until_running};
-use crate::support::Kind::{self, MariaDb, Postgres};
+use crate::support::Kind::{self, MariaDb, MySql, Postgres};
 use crate::support::{ALL, PATIENCE, SERVERS, Step, agent, on_each, rows, setting};
 
 fn own_session(kind: Kind) -> &'static str {
@@ -62,8 +62,8 @@ async fn a_connection_that_died_while_idle_is_replaced() {
         let outcome = Step::new(&format!("BEGIN; {}", own_session(database.kind))).run(&agent).await;
         let session = rows(&outcome);
         let (kill, listed) = match database.kind {
-            Postgres => (format!("SELECT pg_terminate_backend({session})"), "pg_stat_activity WHERE pid"),
-            _ => (format!("KILL {session}"), "information_schema.processlist WHERE id"),
+            Postgres => (format!("SELECT pg_terminate_backend({session})"), "pg_stat_activity WHERE pid".into()),
+            _ => (format!("KILL {session}"), format!("{} WHERE id", database.process_list())),
         };
         database.run(&kill).await;
         database.wait_for_rows(&format!("SELECT count(*) FROM {listed} = {session}"), "0").await;
@@ -158,11 +158,15 @@ async fn tls_follows_the_url() {
     on_each(SERVERS, async |database| {
         let step = Step::new(match database.kind {
             Postgres => "SELECT ssl::int FROM pg_stat_ssl WHERE pid = pg_backend_pid()",
+            MySql => {
+                "SELECT variable_value <> '' FROM performance_schema.session_status WHERE variable_name = 'ssl_cipher'"
+            }
             _ => {
                 "SELECT variable_value <> '' FROM information_schema.session_status WHERE variable_name = 'ssl_cipher'"
             }
         });
-        for (_, host, options, expected) in CASES.iter().filter(|case| case.0 == database.kind) {
+        let syntax = if database.kind == MySql { MariaDb } else { database.kind };
+        for (_, host, options, expected) in CASES.iter().filter(|case| case.0 == syntax) {
             let options = options.replace("AUTHORITY", &setting("QUORON_TEST_CA"));
             let agent = agent(&format!("{}?{options}", database.url.replace("127.0.0.1", host)), 1);
             match expected {

@@ -6,35 +6,34 @@ use std::time::Duration;
 use quoron_sql::End;
 use tokio::join;
 
-use crate::support::Kind::{MariaDb, Postgres, Sqlite};
+use crate::support::Kind::{MariaDb, MySql, Postgres, Sqlite};
 use crate::support::{ALL, Database, PATIENCE, SERVERS, Step, agent, on_each, rows};
 
 /// Runs `before`, and then a statement that outlasts any test.
 pub fn endless_step(database: &Database, before: &str) -> Step {
     let endless = match database.kind {
         Postgres => "SELECT pg_sleep(100)",
-        MariaDb => "SELECT sleep(100)",
+        MariaDb | MySql => "SELECT sleep(100)",
         Sqlite => "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n FROM s) SELECT count(*) FROM s",
     };
     Step::new(&format!("{before}; SELECT 'started'; {endless}"))
 }
 
 /// A query for the number of sleeping statements. SQLite has no list of them.
-fn sleepers(database: &Database) -> Option<&'static str> {
+fn sleepers(database: &Database) -> Option<String> {
     match database.kind {
-        Postgres => {
-            Some("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
-        }
-        MariaDb => {
-            Some("SELECT count(*) FROM information_schema.processlist WHERE db = database() AND state = 'User sleep'")
-        }
+        Postgres => Some(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+                .into(),
+        ),
+        MariaDb | MySql => Some(database.sessions("state = 'User sleep'")),
         Sqlite => None,
     }
 }
 
 pub async fn wait_until_running(database: &Database, step: &Step) {
     match sleepers(database) {
-        Some(query) => database.wait_for_rows(query, "1").await,
+        Some(query) => database.wait_for_rows(&query, "1").await,
         None => wait_for_start(step).await,
     }
 }
@@ -50,7 +49,7 @@ async fn wait_for_start(step: &Step) {
 
 async fn assert_sleepers(database: &Database, expected: &str) {
     if let Some(query) = sleepers(database) {
-        assert_eq!(database.rows(query).await, expected, "{:?}", database.kind);
+        assert_eq!(database.rows(&query).await, expected, "{:?}", database.kind);
     }
 }
 
@@ -86,8 +85,8 @@ async fn a_cancel_stops_a_routine_that_catches_it() {
                  BEGIN PERFORM pg_sleep(2); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END $$"
             }
             _ => {
-                "BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; \
-                 FOR i IN 1..50 DO DO sleep(2); END FOR; END"
+                "CREATE PROCEDURE p() BEGIN DECLARE i int DEFAULT 0; DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; \
+                 WHILE i < 50 DO SET i = i + 1; DO sleep(2); END WHILE; END; CALL p()"
             }
         });
         cancel_after(database, &step, async {}).await;
@@ -121,7 +120,7 @@ async fn an_earlier_attempt_is_ended_before_the_first_statement() {
         for (earlier, later) in [(1, 2), (0xffff_ffff, 0x1_0000_0000), (u64::MAX - 1, u64::MAX)] {
             let leftover = endless_step(database, "BEGIN; INSERT INTO t VALUES (1)").locking("task", earlier);
             let script =
-                format!("{}; INSERT INTO t VALUES (1); DELETE FROM t", sleepers(database).unwrap_or("SELECT 0"));
+                format!("{}; INSERT INTO t VALUES (1); DELETE FROM t", sleepers(database).unwrap_or("SELECT 0".into()));
             let successor = Step::new(&script).locking("task", later);
             // SQLite's sessions end with their agent, so only the same agent can meet one.
             let other_agent = agent(&database.url, 1);

@@ -4,7 +4,7 @@ use prost::Message;
 use quoron_sql::End;
 use quoron_template::Value;
 
-use crate::support::Kind::{MariaDb, Postgres, Sqlite};
+use crate::support::Kind::{MariaDb, MySql, Postgres, Sqlite};
 use crate::support::{ALL, Kind, SERVERS, Step, on_each, rows};
 
 #[tokio::test]
@@ -56,7 +56,8 @@ async fn changes_are_counted_or_unknown() {
         (ALL, "INSERT INTO t VALUES (1), (2); UPDATE t SET n = 3 WHERE n = 2", Some(3)),
         (ALL, "SELECT count(*) FROM t", Some(0)),
         (ALL, "DELETE FROM t WHERE n = 99", Some(0)),
-        (ALL, "INSERT INTO t VALUES (4), (5) RETURNING n", Some(2)),
+        (&[Postgres, MariaDb, Sqlite], "INSERT INTO t VALUES (4), (5) RETURNING n", Some(2)),
+        (&[MySql], "INSERT INTO t VALUES (4), (5)", Some(2)),
         (ALL, "BEGIN; DELETE FROM t WHERE n > 3; COMMIT", Some(2)),
         (ALL, "INSERT INTO t VALUES (6); CREATE INDEX i ON t (n)", None),
         (&[Postgres, Sqlite], "WITH s AS (SELECT 7 AS n) INSERT INTO t SELECT n FROM s", Some(1)),
@@ -66,10 +67,10 @@ async fn changes_are_counted_or_unknown() {
         (&[Postgres], "DO $$ BEGIN INSERT INTO t VALUES (8); COMMIT; END $$", None),
         (&[Postgres], "CREATE PROCEDURE p() BEGIN ATOMIC INSERT INTO t VALUES (9); END", None),
         (&[Postgres], "CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'INSERT INTO t VALUES (9) RETURNING 1'", None),
-        (&[MariaDb], "CREATE PROCEDURE p() BEGIN INSERT INTO t VALUES (9); END", None),
-        (&[MariaDb], "CREATE FUNCTION f() RETURNS int BEGIN INSERT INTO t VALUES (9); RETURN 1; END", None),
+        (&[MariaDb, MySql], "CREATE PROCEDURE p() BEGIN INSERT INTO t VALUES (9); END", None),
+        (&[MariaDb, MySql], "CREATE FUNCTION f() RETURNS int BEGIN INSERT INTO t VALUES (9); RETURN 1; END", None),
         (&[MariaDb], "BEGIN NOT ATOMIC INSERT INTO t VALUES (8); END", None),
-        (&[MariaDb], "OPTIMIZE TABLE t", None),
+        (&[MariaDb, MySql], "OPTIMIZE TABLE t", None),
         (SERVERS, "CALL p()", None),
         (SERVERS, "SELECT f()", None),
         (SERVERS, "TRUNCATE t", None),
@@ -84,45 +85,45 @@ async fn changes_are_counted_or_unknown() {
 
 #[tokio::test]
 async fn routines_run_and_results_of_any_type_are_shown() {
-    const CASES: &[(Kind, &str, &str)] = &[
+    const CASES: &[(&[Kind], &str, &str)] = &[
         (
-            Postgres,
+            &[Postgres],
             "CREATE PROCEDURE p(INOUT n int) LANGUAGE plpgsql AS $$ BEGIN COMMIT; n := n + 1; END $$; CALL p(1)",
             "2",
         ),
         (
-            MariaDb,
+            &[MariaDb, MySql],
             "DELIMITER //\nCREATE PROCEDURE p(OUT n int) BEGIN IF true THEN SET n = 2; END IF; END//\nDELIMITER ;\n\
              CALL p(@n); SELECT @n",
             "2",
         ),
         (
-            Sqlite,
+            &[Sqlite],
             "CREATE TABLE t (n); CREATE TRIGGER r AFTER INSERT ON t BEGIN UPDATE t SET n = n + 1; END;\
              INSERT INTO t VALUES (1); SELECT n FROM t",
             "2",
         ),
         (
-            Postgres,
+            &[Postgres],
             "CREATE TYPE mood AS ENUM ('calm'); SELECT 1.50, true, 'calm'::mood, ARRAY[1, 2], '{\"a\": 1}'::jsonb, \
              '\\x00ff'::bytea, date '2027-03-01', interval '1 day', point(1, 2), ROW(1, 'é'), pg_sleep(0), NULL",
             "1.50|t|calm|{1,2}|{\"a\": 1}|\\x00ff|2027-03-01|1 day|(1,2)|(1,é)||NULL",
         ),
-        (Postgres, "COPY (SELECT 1, 'a') TO STDOUT", "1\ta"),
-        (Sqlite, "SELECT 1, 1.5, 2.0, 'é', x'00ff', NULL", "1|1.5|2.0|é|\\x00ff|NULL"),
+        (&[Postgres], "COPY (SELECT 1, 'a') TO STDOUT", "1\ta"),
+        (&[Sqlite], "SELECT 1, 1.5, 2.0, 'é', x'00ff', NULL", "1|1.5|2.0|é|\\x00ff|NULL"),
     ];
     on_each(ALL, async |database| {
-        for (_, script, expected) in CASES.iter().filter(|case| case.0 == database.kind) {
+        for (_, script, expected) in CASES.iter().filter(|case| case.0.contains(&database.kind)) {
             assert_eq!(database.rows(script).await, *expected);
         }
     })
     .await;
 }
 
-/// MariaDB answers in text, but in binary when a statement has a bound value.
+/// These servers answer in text, but in binary when a statement has a bound value.
 #[tokio::test]
-async fn mariadb_shows_a_row_alike_with_and_without_values() {
-    on_each(&[MariaDb], async |database| {
+async fn mariadb_and_mysql_show_a_row_alike_with_and_without_values() {
+    on_each(&[MariaDb, MySql], async |database| {
         let script = "CREATE TABLE t (a bigint unsigned, b decimal(4, 2), c float, d date, e datetime, f datetime(3), \
                       g time, h bit(8), i blob, j enum('calm'), k json, l year, m text, n int);\
                       INSERT INTO t VALUES (18446744073709551615, 1.5, 0.1, '2027-03-01', '2027-03-01', \
@@ -140,7 +141,7 @@ async fn mariadb_shows_a_row_alike_with_and_without_values() {
 
 #[tokio::test]
 async fn every_result_set_of_a_procedure_is_read() {
-    on_each(&[MariaDb], async |database| {
+    on_each(&[MariaDb, MySql], async |database| {
         let script = "CREATE PROCEDURE p(fail int) BEGIN SELECT 1 AS a; SELECT 2 AS b, 3 AS c UNION SELECT 4, 5; \
                       IF fail THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'late trouble'; END IF; END";
         database.run(script).await;

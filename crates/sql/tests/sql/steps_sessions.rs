@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use crate::support::Kind::{MariaDb, Postgres, Sqlite};
+use crate::support::Kind::{MariaDb, MySql, Postgres, Sqlite};
 use crate::support::{ALL, Kind, SERVERS, Step, agent, on_each, rows};
 
 #[tokio::test]
@@ -16,10 +16,10 @@ async fn statements_share_a_session_and_steps_do_not() {
         (&[Postgres], "PREPARE p AS SELECT 1", "SELECT count(*) FROM pg_prepared_statements"),
         (&[Postgres], "LISTEN news", "SELECT count(*) FROM pg_listening_channels()"),
         (&[Postgres], "SELECT pg_advisory_lock(7), pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)"),
-        (&[MariaDb], "SET @x = 1", "SELECT @x"),
-        (&[MariaDb], "USE information_schema", "SELECT database()"),
-        (&[MariaDb], "SET autocommit = 0", "SELECT @@autocommit"),
-        (&[MariaDb], "SET NAMES latin1", "SELECT @@character_set_client"),
+        (&[MariaDb, MySql], "SET @x = 1", "SELECT @x"),
+        (&[MariaDb, MySql], "USE information_schema", "SELECT database()"),
+        (&[MariaDb, MySql], "SET autocommit = 0", "SELECT @@autocommit"),
+        (&[MariaDb, MySql], "SET NAMES latin1", "SELECT @@character_set_client"),
         (&[Sqlite], "PRAGMA query_only = 1", "PRAGMA query_only"),
         (&[Sqlite], "ATTACH ':memory:' AS other", "SELECT count(*) FROM pragma_database_list"),
     ];
@@ -42,8 +42,12 @@ async fn an_open_transaction_is_rolled_back_and_fails() {
         (ALL, "BEGIN; INSERT INTO t VALUES (1)", "left a transaction open"),
         (ALL, "BEGIN; INSERT INTO t VALUES (1); SELECT * FROM t", "left a transaction open"),
         (ALL, "BEGIN; INSERT INTO t VALUES (1); SELECT * FROM missing; COMMIT", "missing"),
-        (&[MariaDb], "SET autocommit = 0; INSERT INTO t VALUES (1)", "left a transaction open"),
-        (&[MariaDb], "CREATE PROCEDURE p() BEGIN START TRANSACTION; INSERT INTO t VALUES (1); END; CALL p()", "open"),
+        (&[MariaDb, MySql], "SET autocommit = 0; INSERT INTO t VALUES (1)", "left a transaction open"),
+        (
+            &[MariaDb, MySql],
+            "CREATE PROCEDURE p() BEGIN START TRANSACTION; INSERT INTO t VALUES (1); END; CALL p()",
+            "open",
+        ),
         (&[Sqlite], "SAVEPOINT s; INSERT INTO t VALUES (1)", "left a transaction open"),
     ];
     on_each(ALL, async |database| {
@@ -63,10 +67,10 @@ async fn the_session_is_named_after_the_step() {
     on_each(SERVERS, async |database| {
         let query = match database.kind {
             Postgres => "SELECT application_name FROM pg_stat_activity WHERE pid = pg_backend_pid()",
-            _ => {
-                "SELECT substring_index(substr(info, 4), ' */', 1) FROM information_schema.processlist \
-                  WHERE id = connection_id()"
-            }
+            _ => &format!(
+                "SELECT substring_index(substr(info, 4), ' */', 1) FROM {} WHERE id = connection_id()",
+                database.process_list()
+            ),
         };
         let name_of = async |task: &str| {
             let mut step = Step::new(query);

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use quoron_sql::End;
 use quoron_template::Value;
 
-use crate::support::Kind::{MariaDb, Postgres, Sqlite};
+use crate::support::Kind::{MariaDb, MySql, Postgres, Sqlite};
 use crate::support::{ALL, Kind, SERVERS, Step, on_each, rows};
 
 /// A task's params are always text, whatever they spell.
@@ -45,7 +45,7 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (ALL, "SELECT count(*) FROM t HAVING avg(n) >= {{price}} AND {{price}} <= avg(n)", "3"),
     (ALL, "SELECT n FROM t WHERE n * 1.0 BETWEEN 0 AND {{price}}", "1"),
     (ALL, "SELECT count(*) FROM t WHERE lower('1.50') <> {{price}}", "0"),
-    (&[MariaDb], "SELECT 5--{{two}}", "7"),
+    (&[MariaDb, MySql], "SELECT 5--{{two}}", "7"),
     (ALL, "SELECT {{large}} + 1", "9007199254740994"),
     (ALL, "SELECT n FROM t WHERE n - 1 < {{half}}", "1"),
     (ALL, "SELECT {{run}} + {{run}}, {{two}} * {{two}}, -{{run}}", "4|4|-2"),
@@ -62,11 +62,11 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (ALL, "SELECT CASE WHEN {{run}} > 1 THEN {{word}} ELSE {{code}} END", "b"),
     (ALL, "SELECT '{{1,2}}', '{{other}}', '?', {{run}} -- {{word}}", "{{1,2}}|{{other}}|?|2"),
     (
-        ALL,
+        &[Postgres, MariaDb, Sqlite],
         "BEGIN; INSERT INTO t (n, s) SELECT {{two}} * {{two}}, {{code}}; COMMIT; DELETE FROM t WHERE n = 4 RETURNING s",
         "007",
     ),
-    (&[MariaDb, Sqlite], "SELECT n FROM t ORDER BY n LIMIT {{two}}, {{two}}", "3"),
+    (&[MariaDb, MySql, Sqlite], "SELECT n FROM t ORDER BY n LIMIT {{two}}, {{two}}", "3"),
     (
         SERVERS,
         "CALL p({{two}}, {{word}}, {{scheduled_date}}, {{scheduled_time}})",
@@ -75,7 +75,7 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (SERVERS, "SELECT 3 * {{tenth}}", "0.3"),
     (SERVERS, "CALL p({{run}}, {{run}}, {{day}}, {{last_success_time}})", "2|2|2027-03-01|NULL"),
     (SERVERS, "SELECT n FROM t WHERE ts = {{scheduled_time}} - INTERVAL '1' HOUR", "1"),
-    (SERVERS, "SELECT n FROM t ORDER BY n OFFSET {{run}} ROWS FETCH FIRST {{two}} ROWS ONLY", "3"),
+    (&[Postgres, MariaDb], "SELECT n FROM t ORDER BY n OFFSET {{run}} ROWS FETCH FIRST {{two}} ROWS ONLY", "3"),
     (SERVERS, "SELECT extract(year FROM {{scheduled_time}})", "2027"),
     (&[Postgres], "SELECT {{scheduled_date}} - 1, {{day}}::date + {{run}}, 'r' || {{run}}", "2027-02-28|2027-03-03|r2"),
     (
@@ -86,9 +86,9 @@ const CASES: &[(&[Kind], &str, &str)] = &[
     (&[Postgres], "SELECT n FROM t WHERE d = {{scheduled_date}} - {{run}} + 1", "1"),
     (&[Postgres], "SELECT json_build_object('w', {{word}}, 'r', {{run}})::jsonb", "{\"r\": 2, \"w\": \"b\"}"),
     (&[Postgres], "SET TIME ZONE 'Asia/Tokyo'; SELECT {{scheduled_time}}::timestamp", "2027-03-01 21:00:00"),
-    (&[MariaDb], "SET time_zone = '+09:00'; SELECT n FROM t WHERE ts = {{scheduled_time}}", "2"),
-    (&[MariaDb], "SELECT n FROM t WHERE d = {{scheduled_date}} - INTERVAL {{two}} DAY + INTERVAL 1 DAY", "1"),
-    (&[MariaDb], "SET @word = {{word}}; SELECT @word, @other := {{run}}", "b|2"),
+    (&[MariaDb, MySql], "SET time_zone = '+09:00'; SELECT n FROM t WHERE ts = {{scheduled_time}}", "2"),
+    (&[MariaDb, MySql], "SELECT n FROM t WHERE d = {{scheduled_date}} - INTERVAL {{two}} DAY + INTERVAL 1 DAY", "1"),
+    (&[MariaDb, MySql], "SET @word = {{word}}; SELECT @word, @other := {{run}}", "b|2"),
     (&[Sqlite], "SELECT strftime('%Y', '2027-03-01') = {{year}}, {{year}} = strftime('%Y', '2027-03-01')", "1|1"),
     (&[Sqlite], "SELECT count(*) FROM t WHERE strftime('%Y', d) BETWEEN {{year}} AND {{year}}", "3"),
     (&[Sqlite], "SELECT count(*) FROM t WHERE strftime('%Y', d) > {{year}} OR substr(d, 1, 4) IS NOT {{year}}", "0"),
@@ -122,12 +122,12 @@ async fn values_work_wherever_they_stand() {
                 "CREATE PROCEDURE p(INOUT n int, INOUT s text, INOUT d date, INOUT ts timestamp) \
                  LANGUAGE plpgsql AS 'BEGIN END'"
             }
-            MariaDb => "CREATE PROCEDURE p(n int, s text, d date, ts datetime) SELECT n, s, d, ts",
+            MariaDb | MySql => "CREATE PROCEDURE p(n int, s text, d date, ts datetime) SELECT n, s, d, ts",
             Sqlite => "",
         };
         let in_utc = match database.kind {
             Postgres => "SET TIME ZONE 'UTC'",
-            MariaDb => "SET time_zone = '+00:00'",
+            MariaDb | MySql => "SET time_zone = '+00:00'",
             Sqlite => "",
         };
         database.run(&format!("{in_utc}; {TABLE}; {setup}")).await;

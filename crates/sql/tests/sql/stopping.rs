@@ -27,7 +27,9 @@ fn diagnosed(mut step: Step) -> Step {
 /// Diagnoses `script` while another step keeps a row of `t` locked.
 async fn diagnose_blocked(database: &Database, script: &str, is_waiting: &str) -> (String, Step) {
     database.run("CREATE TABLE t (n int); INSERT INTO t VALUES (0)").await;
-    let blocker = endless_step(database, "BEGIN; UPDATE t SET n = 1;");
+    let mut blocker = endless_step(database, "BEGIN; UPDATE t SET n = 1;");
+    // In any statement, this breaks MySQL's `information_schema.processlist`.
+    blocker.script += ", '🙂'";
     let (_, found) = tokio::join!(blocker.run(&database.agent), async {
         wait_until_running(database, &blocker).await;
         let found = diagnosis(database, &diagnosed(Step::new(script)), database.wait_for_rows(is_waiting, "1")).await;
@@ -38,10 +40,6 @@ async fn diagnose_blocked(database: &Database, script: &str, is_waiting: &str) -
     (found, blocker)
 }
 
-fn mariadb_sessions(condition: &str) -> String {
-    format!("SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND {condition}")
-}
-
 #[tokio::test]
 async fn the_holder_of_a_row_is_named() {
     on_each(SERVERS, async |database| {
@@ -50,10 +48,10 @@ async fn the_holder_of_a_row_is_named() {
                 "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
                     .into()
             }
-            _ => mariadb_sessions("state = 'Updating'"),
+            _ => database.sessions("state = 'Updating'"),
         };
         let (found, blocker) = diagnose_blocked(database, "UPDATE t SET n = 2", &is_waiting).await;
-        for expected in ["blocked by", "user quoron", &blocker.step_id, "state ", "sleep"] {
+        for expected in ["blocked by", "user quoron", &blocker.step_id, "state ", "sleep", "🙂"] {
             assert!(found.contains(expected), "{found}");
         }
     })
@@ -62,9 +60,12 @@ async fn the_holder_of_a_row_is_named() {
 
 #[tokio::test]
 async fn a_wait_for_a_metadata_lock_is_told() {
-    let (database, is_waiting) = (Database::new(Kind::MariaDb).await, mariadb_sessions("state LIKE 'Waiting%'"));
-    let (found, _) = diagnose_blocked(&database, "DROP TABLE t", &is_waiting).await;
-    assert!(found.contains("Waiting for table metadata lock"), "{found}");
+    // MariaDB lists such locks only if it is configured to.
+    for (kind, expected) in [(Kind::MariaDb, "Waiting for table metadata lock"), (Kind::MySql, "blocked by session")] {
+        let database = Database::new(kind).await;
+        let (found, _) = diagnose_blocked(&database, "DROP TABLE t", &database.sessions("state LIKE 'Waiting%'")).await;
+        assert!(found.contains(expected), "{found}");
+    }
 }
 
 #[tokio::test]

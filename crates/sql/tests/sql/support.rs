@@ -17,11 +17,12 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub enum Kind {
     Postgres,
     MariaDb,
+    MySql,
     Sqlite,
 }
 
-pub const ALL: &[Kind] = &[Kind::Postgres, Kind::MariaDb, Kind::Sqlite];
-pub const SERVERS: &[Kind] = &[Kind::Postgres, Kind::MariaDb];
+pub const ALL: &[Kind] = &[Kind::Postgres, Kind::MariaDb, Kind::MySql, Kind::Sqlite];
+pub const SERVERS: &[Kind] = &[Kind::Postgres, Kind::MariaDb, Kind::MySql];
 
 pub fn setting(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run the tests under scripts/databases"))
@@ -56,7 +57,8 @@ impl Database {
         };
         let url = match kind {
             Kind::Postgres => create_on(setting("QUORON_TEST_POSTGRES")).await,
-            Kind::MariaDb => create_on(setting("QUORON_TEST_MYSQL")).await,
+            Kind::MariaDb => create_on(setting("QUORON_TEST_MARIADB")).await,
+            Kind::MySql => create_on(setting("QUORON_TEST_MYSQL")).await,
             Kind::Sqlite => format!("sqlite:{}/{name}.db", folder.path().display()),
         };
         Database { kind, agent: agent(&url, 8), name, url, _folder: folder }
@@ -69,6 +71,17 @@ impl Database {
 
     pub async fn rows(&self, query: &str) -> String {
         rows(&self.run(query).await)
+    }
+
+    /// The table of sessions in MariaDB or MySQL.
+    pub fn process_list(&self) -> &'static str {
+        // MySQL's other one fails while any session's statement has a character of four bytes.
+        if self.kind == Kind::MySql { "performance_schema.processlist" } else { "information_schema.processlist" }
+    }
+
+    /// A query that counts this database's rows in that table.
+    pub fn sessions(&self, condition: &str) -> String {
+        format!("SELECT count(*) FROM {} WHERE db = database() AND {condition}", self.process_list())
     }
 
     pub async fn wait_for_rows(&self, query: &str, expected: &str) {
