@@ -21,6 +21,10 @@ use crate::view::{Pin, View};
 /// The newest layer goes to sled at this size, or once writes have paused this long. Until then, writes to a key merge.
 const LAYER_BYTES: usize = 8 << 20;
 const PAUSE: Duration = Duration::from_secs(2);
+/// A layer that fills sooner than this may grow on to that size. Writing it costs by the blocks that it touches, and
+/// a flood of runs touches the same ones each second.
+const FLOOD_TIME: Duration = Duration::from_secs(5);
+const FLOOD_LAYER_BYTES: usize = 32 << 20;
 /// With this much unwritten, the next proposal waits.
 const BUFFER_BYTES: usize = 64 << 20;
 
@@ -28,6 +32,7 @@ struct Buffer {
     /// `None` once closed.
     disk: Option<Arc<Blocks>>,
     newest: Layer,
+    first_write: Instant,
     last_write: Instant,
     /// Oldest first. The first may be partly in sled.
     frozen: VecDeque<Arc<Layer>>,
@@ -41,6 +46,16 @@ impl Buffer {
     fn freeze(&mut self) {
         self.frozen.push_back(Arc::new(mem::take(&mut self.newest)));
         self.unpinned.push_back(mem::replace(&mut self.pin, mpsc::channel()).1);
+    }
+
+    /// When the newest layer is to go to sled, unless more is written.
+    fn due(&self) -> Instant {
+        let paused = self.last_write + PAUSE;
+        match self.newest.bytes() {
+            ..LAYER_BYTES => paused,
+            LAYER_BYTES..FLOOD_LAYER_BYTES => paused.min(self.first_write + FLOOD_TIME),
+            FLOOD_LAYER_BYTES.. => self.last_write,
+        }
     }
 
     /// Leaves out the largest frozen layer, so that one huge proposal does not stall those behind it.
@@ -73,6 +88,7 @@ impl State {
             buffer: Mutex::new(Buffer {
                 disk: Some(disk.clone()),
                 newest: Layer::default(),
+                first_write: Instant::now(),
                 last_write: Instant::now(),
                 frozen: VecDeque::new(),
                 unpinned: VecDeque::new(),
@@ -107,14 +123,18 @@ impl State {
         if buffer.closing {
             return Err(closed());
         }
-        let was_empty = buffer.newest.bytes() == 0;
+        let (was_empty, was_due) = (buffer.newest.bytes() == 0, buffer.due());
         changes.iter().for_each(|change| buffer.newest.apply(change));
         buffer.last_write = Instant::now();
-        if was_empty || buffer.newest.bytes() >= LAYER_BYTES {
+        if was_empty {
+            buffer.first_write = buffer.last_write;
+        }
+        if was_empty || buffer.due() < was_due {
             self.changed.notify_all();
         }
         if buffer.newest.bytes() + LAYER_BYTES >= BUFFER_BYTES {
             buffer.freeze();
+            self.changed.notify_all();
         }
         Ok(())
     }
@@ -173,8 +193,10 @@ impl State {
         let buffer = &mut self.buffer.lock();
         let idle = |buffer: &Buffer| buffer.frozen.is_empty() && !buffer.closing;
         self.changed.wait_while(buffer, |buffer| idle(buffer) && buffer.newest.bytes() == 0);
-        while idle(buffer) && buffer.newest.bytes() < LAYER_BYTES && buffer.last_write.elapsed() < PAUSE {
-            let deadline = buffer.last_write + PAUSE;
+        while idle(buffer)
+            && let deadline = buffer.due()
+            && Instant::now() < deadline
+        {
             self.changed.wait_until(buffer, deadline);
         }
         if idle(buffer) {
