@@ -20,7 +20,6 @@ pub async fn track(node: &Node) -> Result<!, Error> {
     // These change less often than the full metrics, and on a leader not with each entry.
     let mut roles = node.raft.server_metrics();
     let patience = PATIENCE_TIMEOUTS * node.config.election_timeout;
-    let publish = |next| node.leadership.publish(next);
     let mut followed = None;
     loop {
         let (state, vote, contact) = {
@@ -29,7 +28,7 @@ pub async fn track(node: &Node) -> Result<!, Error> {
         };
         let term = vote.leader_id.term;
         if state == ServerState::Leader {
-            publish(Leadership::Unknown);
+            node.leadership.publish(Leadership::Unknown);
             let deposed = async {
                 while roles.changed().await.is_ok() {
                     let role = roles.borrow_and_update();
@@ -57,9 +56,9 @@ pub async fn track(node: &Node) -> Result<!, Error> {
             };
             if followed.is_some_and(|(known, _)| known == term) {
                 // The same leader, at another address.
-                publish(Leadership::Unknown);
+                node.leadership.publish(Leadership::Unknown);
             }
-            publish(following.unwrap_or(Leadership::Unknown));
+            node.leadership.publish(following.unwrap_or(Leadership::Unknown));
             followed = leader;
         }
         if let Ok(Err(_)) = tokio::time::timeout(patience / 4, roles.changed()).await {
@@ -81,7 +80,6 @@ async fn cause_of_stop(node: &Node) -> Error {
 
 /// Reports this server as the leader whenever it has a quorum and has applied all that it ever proposed.
 async fn lead(node: &Node, term: u64, patience: Duration) -> ! {
-    let publish = |next| node.leadership.publish(next);
     let period = QUIET_TIMEOUTS * node.config.election_timeout;
     // An error means that openraft stopped, upon which this future is dropped.
     let first_entry = node.raft.wait(None);
@@ -91,7 +89,7 @@ async fn lead(node: &Node, term: u64, patience: Duration) -> ! {
         std::future::pending::<()>().await;
     }
     loop {
-        publish(Leadership::Leader { term });
+        node.leadership.publish(Leadership::Leader { term });
         loop {
             tokio::time::sleep(period).await;
             if silence(node) > patience {
@@ -99,7 +97,7 @@ async fn lead(node: &Node, term: u64, patience: Duration) -> ! {
             }
         }
         tracing::warn!(term, "no quorum has answered for {patience:?}");
-        publish(Leadership::Unknown);
+        node.leadership.publish(Leadership::Unknown);
         // openraft's leader never steps down. Falling quiet by turns frees the followers that it still reaches to
         // elect another. `quorum_loss_probe_interval` would do so after one stall, turning load into elections.
         let take_turns = async {

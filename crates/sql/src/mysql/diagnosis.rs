@@ -31,7 +31,7 @@ const METADATA_LOCKS: &str = "SELECT holder.processlist_id FROM performance_sche
     WHERE wanted.lock_status = 'PENDING' AND held.lock_status = 'GRANTED' AND waiter.processlist_id =";
 
 pub(super) async fn diagnose(helper: &mut Conn, session: u32) -> Result<String, Failure> {
-    let own = processes::list(helper).await?.into_iter().find(|process| process.id == session.to_string());
+    let own = processes::list(helper).await?.into_iter().find(|process| process.id == u64::from(session));
     let state = own.map_or_default(|process| process.state);
     let is_waiting = state.starts_with("Waiting for") || state == "User lock";
     let sources = if is_waiting { &[METADATA_LOCKS][..] } else { &[MARIADB_ROW_LOCKS, MYSQL_ROW_LOCKS] };
@@ -41,7 +41,7 @@ pub(super) async fn diagnose(helper: &mut Conn, session: u32) -> Result<String, 
         for source in sources {
             let Ok(holders) = helper.query::<Option<u64>, _>(format!("{source} {session}")).await else { continue };
             shows_locks = true;
-            let blockers = describe(helper, holders.into_iter().flatten().map(|id| id.to_string()).collect()).await?;
+            let blockers = describe(helper, holders.into_iter().flatten().collect()).await?;
             if !blockers.is_empty() {
                 return Ok(blocked_by(&["session", "user", "host", "state", "query"], &blockers));
             }
@@ -54,11 +54,11 @@ pub(super) async fn diagnose(helper: &mut Conn, session: u32) -> Result<String, 
     })
 }
 
-async fn describe(helper: &mut Conn, sessions: Vec<String>) -> Result<Vec<Vec<String>>, Failure> {
+async fn describe(helper: &mut Conn, sessions: Vec<u64>) -> Result<Vec<Vec<String>>, Failure> {
     if sessions.is_empty() {
         return Ok(Vec::new());
     }
     let wanted = processes::list(helper).await?.into_iter().filter(|process| sessions.contains(&process.id));
-    let row = |Process { id, user, host, state, query }| vec![id, user, host, state, query];
+    let row = |Process { id, user, host, state, query }| vec![id.to_string(), user, host, state, query];
     Ok(wanted.take(MAX_BLOCKERS).map(row).collect())
 }

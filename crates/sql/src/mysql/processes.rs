@@ -11,7 +11,7 @@ use crate::driver::Failure;
 
 /// A session, as it is shown to people.
 pub(super) struct Process {
-    pub id: String,
+    pub id: u64,
     pub user: String,
     pub host: String,
     /// Or else its command, such as `Sleep`.
@@ -20,7 +20,7 @@ pub(super) struct Process {
 }
 
 pub(super) async fn is_listed(helper: &mut Conn, session: u32) -> Result<bool, Failure> {
-    Ok(read(helper, "SHOW PROCESSLIST").await?.iter().any(|process| process.id == session.to_string()))
+    Ok(read(helper, "SHOW PROCESSLIST").await?.iter().any(|process| process.id == u64::from(session)))
 }
 
 /// Without `FULL`, a query is cut after 100 characters.
@@ -32,8 +32,8 @@ async fn read(helper: &mut Conn, query: &str) -> Result<Vec<Process>, Failure> {
     let process = |row: Row| {
         let [id, user, host, _database, command, _time, state, query] = values::show_row(&row).first_chunk()?.clone();
         let state = if matches!(state.as_str(), "" | "NULL") { command } else { state };
-        Some(Process { id, user, host, state, query })
+        Some(Process { id: id.parse().ok()?, user, host, state, query })
     };
     let processes = helper.query_map(query, process).await.map_err(explain)?;
-    processes.into_iter().collect::<Option<_>>().ok_or_else(|| "the server's list of sessions lacks columns".into())
+    processes.into_iter().collect::<Option<_>>().ok_or_else(|| "the server's list of sessions cannot be read".into())
 }
