@@ -65,3 +65,22 @@ fn an_export_applies_with_no_change_and_restores_deleted_tasks() {
         assert_eq!(cluster.task("spare").active, Some(false));
     }
 }
+
+#[test]
+fn apply_lists_a_files_own_problems_together_with_those_that_only_the_cluster_knows() {
+    let mut cluster = servers(1).start();
+    let task = "{name: a, schedule: '61 * * * *', after: [ghost], resources: {nopool: 1}, steps: [shell: ok]}";
+    cluster.sandbox.write("bad.yaml", &format!("tasks: [{task}, {{name: b, steps: [shell: ok]}}]"));
+    let refusal = cluster.cli(&["apply", "-f", "bad.yaml"]).failure();
+    for problem in ["tasks[0].schedule", "\"ghost\"", "no pool \"nopool\""] {
+        assert_eq!(refusal.matches(problem).count(), 1, "{refusal}");
+    }
+    assert!(cluster.tasks().is_empty());
+
+    let many: Vec<_> = (0..60).map(|n| format!("{{name: t{n}, schedule: '61 * * * *', steps: [shell: ok]}}")).collect();
+    cluster.sandbox.write("many.yaml", &format!("tasks: [{}]", many.join(", ")));
+    assert_eq!(cluster.cli(&["apply", "-f", "many.yaml"]).failure().matches("many.yaml:").count(), many.len());
+
+    cluster.server_mut("a").kill();
+    assert_mentions(&cluster.cli(&["apply", "-f", "bad.yaml"]).failure(), &["minutes go from 0 to 59"]);
+}

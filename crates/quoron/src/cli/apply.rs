@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
+use quoron_engine::Problem;
 use quoron_proto::MAX_REQUEST_BYTES;
-use quoron_proto::v1::{ApplyTasksResponse, ChangeKind};
+use quoron_proto::v1::{ApplyTasksRequest, ApplyTasksResponse, ChangeKind};
 use quoron_taskfile::{Source, TaskFile};
 
 use super::print::{self, Table, time};
@@ -17,6 +19,7 @@ use super::targets::not_blank;
 
 /// Comments and indentation make a file larger than its request.
 const MAX_FILE_BYTES: usize = 2 * MAX_REQUEST_BYTES;
+const TRIAL_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Apply {
@@ -36,21 +39,38 @@ pub struct Apply {
 
 impl Apply {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        let mut file = read_task_files(&self.files)?;
+        let mut file = parse_task_files(&self.files)?;
+        let mut problems = own_problems(&file)?;
+        let mut request = std::mem::take(&mut file.request);
+        request.prune_selector = self.selector.unwrap_or_default();
+        if !problems.is_empty() {
+            // Going by the field also leaves out the cluster's count of what it had no room to repeat.
+            let listed: HashSet<String> = problems.iter().map(|problem| problem.field.clone()).collect();
+            let further = problems_in_cluster(session, request).await.unwrap_or_default();
+            problems.extend(further.into_iter().filter(|problem| !listed.contains(&problem.field)));
+            return Err(with_lines(&problems, &file));
+        }
         // A failed command may have left it so.
         if let Some(blank) = file.blank.first().filter(|_| self.prune) {
             bail!("{blank} is blank, and --prune would delete the tasks that it held; write `tasks: []` to mean that");
         }
-        let mut request = std::mem::take(&mut file.request);
         request.validate_only = self.dry_run;
-        request.prune_selector = self.selector.unwrap_or_default();
-        let response = session.client()?.apply_tasks(request).await.map_err(|error| with_lines(error, &file))?;
+        let response = session.client()?.apply_tasks(request).await.map_err(|error| match violations(&error) {
+            problems if problems.is_empty() => error.into(),
+            problems => with_lines(&problems, &file),
+        })?;
         if session.json() { print::message(&response) } else { print::text(&report(&response, self.dry_run)?) }
     }
 }
 
 /// Reads files, folders of them, and `-` for standard input.
 pub fn read_task_files(paths: &[PathBuf]) -> Result<TaskFile> {
+    let file = parse_task_files(paths)?;
+    let problems = own_problems(&file)?;
+    if problems.is_empty() { Ok(file) } else { Err(with_lines(&problems, &file)) }
+}
+
+fn parse_task_files(paths: &[PathBuf]) -> Result<TaskFile> {
     let mut files = Vec::new();
     for path in paths {
         if path.is_dir() {
@@ -63,13 +83,19 @@ pub fn read_task_files(paths: &[PathBuf]) -> Result<TaskFile> {
         }
     }
     let sources = files.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-    let file = quoron_taskfile::parse(&sources)
-        .map_err(|problems| refusal(problems.0.iter().map(ToString::to_string).collect()))?;
-    // The server checks too, but a gRPC error has room for only so many problems.
-    match quoron_engine::validate::apply(file.request.clone())?.problems() {
-        [] => Ok(file),
-        problems => Err(refusal(problems.iter().map(|found| located(&file, &found.field, &found.message)).collect())),
-    }
+    quoron_taskfile::parse(&sources).map_err(|problems| refusal(problems.0.iter().map(ToString::to_string).collect()))
+}
+
+/// The server checks too, but a gRPC error has room for only so many problems.
+fn own_problems(file: &TaskFile) -> Result<Vec<Problem>> {
+    Ok(quoron_engine::validate::apply(file.request.clone())?.problems().to_vec())
+}
+
+/// Only the cluster knows which parents and pools exist. A file's other problems are told even if it does not answer.
+async fn problems_in_cluster(session: &Session, request: ApplyTasksRequest) -> Option<Vec<Problem>> {
+    let (client, trial) = (session.client().ok()?, ApplyTasksRequest { validate_only: true, ..request });
+    let error = tokio::time::timeout(TRIAL_WAIT, client.apply_tasks(trial)).await.ok()?.err()?;
+    Some(violations(&error))
 }
 
 /// Subfolders count: pruning would delete the tasks of one that was passed over.
@@ -108,17 +134,16 @@ fn refusal(problems: Vec<String>) -> anyhow::Error {
     anyhow!("nothing was applied:\n{}", problems.join("\n"))
 }
 
-fn with_lines(error: quoron_client::Error, file: &TaskFile) -> anyhow::Error {
-    let violations = error.violations();
-    if violations.is_empty() {
-        return error.into();
-    }
-    refusal(violations.iter().map(|found| located(file, &found.field, &found.description)).collect())
+fn violations(error: &quoron_client::Error) -> Vec<Problem> {
+    error.violations().into_iter().map(|found| Problem { field: found.field, message: found.description }).collect()
 }
 
-fn located(file: &TaskFile, field: &str, message: &str) -> String {
-    let place = file.locate(field).map_or_default(|place| format!("{place}: "));
-    format!("{place}{field}: {message}")
+fn with_lines(problems: &[Problem], file: &TaskFile) -> anyhow::Error {
+    let located = |Problem { field, message }: &Problem| {
+        let place = file.locate(field).map_or_default(|place| format!("{place}: "));
+        format!("{place}{field}: {message}")
+    };
+    refusal(problems.iter().map(located).collect())
 }
 
 fn report(response: &ApplyTasksResponse, dry_run: bool) -> Result<String> {
