@@ -23,8 +23,13 @@ impl Database {
     }
 
     #[track_caller]
-    pub fn mysql() -> Self {
+    pub fn mariadb() -> Self {
         Self::create("QUORON_TEST_MARIADB", "")
+    }
+
+    #[track_caller]
+    pub fn mysql() -> Self {
+        Self::create("QUORON_TEST_MYSQL", "")
     }
 
     #[track_caller]

@@ -12,6 +12,7 @@ use crate::support::*;
 
 const SCHEMA: &str = "CREATE TABLE counter (total integer); INSERT INTO counter VALUES (0)";
 const INCREMENT: &str = "UPDATE counter SET total = total + 1";
+const MYSQL_STALL: &str = "SELECT sleep(if({{attempt}} = 1, 600, 0))";
 
 /// The victim is first by name, so it takes each run, and the spare keeps the run from being bound to it.
 struct Rig<'a> {
@@ -95,7 +96,13 @@ fn postgresql_counts_once() {
 
 #[test]
 fn mariadb_counts_once() {
-    assert_counts_once(&Database::mysql(), "SELECT sleep(if({{attempt}} = 1, 600, 0))", MARIADB_SLEEPERS);
+    assert_counts_once(&Database::mariadb(), MYSQL_STALL, MARIADB_SLEEPERS);
+}
+
+#[test]
+fn mysql_counts_once() {
+    let sleepers = MARIADB_SLEEPERS.replace("information_schema", "performance_schema");
+    assert_counts_once(&Database::mysql(), MYSQL_STALL, &sleepers);
 }
 
 #[test]

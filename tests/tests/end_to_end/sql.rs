@@ -65,7 +65,7 @@ fn postgresql_runs_and_cancels_statements() {
 
 #[test]
 fn mariadb_runs_and_cancels_statements() {
-    assert_database_works(&Database::mysql(), "SELECT sleep(600)", MARIADB_SLEEPERS);
+    assert_database_works(&Database::mariadb(), "SELECT sleep(600)", MARIADB_SLEEPERS);
 }
 
 #[test]

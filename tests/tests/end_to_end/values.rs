@@ -31,7 +31,7 @@ fn echo_once(port: &Port) -> JoinHandle<(String, String)> {
 
 #[test]
 fn an_awkward_parameter_arrives_unchanged_in_every_kind_of_step() {
-    let (postgres, mariadb, port) = (Database::postgres(), Database::mysql(), Port::reserve());
+    let (postgres, mariadb, port) = (Database::postgres(), Database::mariadb(), Port::reserve());
     let cluster = (servers(1).datasource("postgres", postgres.url()))
         .datasource("mariadb", mariadb.url())
         .datasource("sqlite", "sqlite:notes.db")
